@@ -1,0 +1,1 @@
+"""The view schema: OTLP's wire format, read only as deeply as the hop needs."""
