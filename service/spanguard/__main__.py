@@ -1,0 +1,3 @@
+from spanguard.cli.main import main
+
+main()

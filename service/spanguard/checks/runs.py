@@ -1,0 +1,150 @@
+"""Finds the runs in a trace, and what belongs to each. Linear in the number of spans."""
+
+from operator import attrgetter
+
+from spanguard.facts.model import (
+    AGENT,
+    MODEL,
+    REMOTE_PARENT,
+    STEP,
+    TOOL,
+    Fact,
+)
+
+by_start = attrgetter("start", "id")
+
+
+class Run:
+    """An agent span or, for want of one, the outermost GenAI span or a common parent."""
+
+    __slots__ = ("closed", "headless", "inner", "models", "nested", "span", "subruns", "tools")
+
+    def __init__(self, span: Fact, closed: bool) -> None:
+        self.span = span
+        # Whether the run's own span has arrived, so that absence may be judged.
+        self.closed = closed
+        # Whether `span` only stands in for a run's span that never came.
+        self.headless = False
+        self.models: list[Fact] = []
+        self.tools: list[Fact] = []
+        # Tool and model spans inside one of `tools`.
+        self.inner: list[Fact] = []
+        # Each member that lies inside a model or tool span, with that span.
+        self.nested: dict[bytes, Fact] = {}
+        # Runs below this one, and whether a tool span is in between.
+        self.subruns: list[tuple[Run, bool]] = []
+
+    @property
+    def agent(self) -> str:
+        span = self.span
+        if span.role == AGENT or span.role == STEP:
+            return span.label or span.name.removeprefix("invoke_agent").strip()
+        return ""
+
+
+class Tree:
+    __slots__ = ("children", "facts", "holes", "loose", "rooted", "runs", "strays")
+
+    def __init__(self, facts: dict[bytes, Fact], final: bool) -> None:
+        """`final` says that no more spans are expected."""
+        self.facts = facts
+        self.children: dict[bytes, list[Fact]] = {}
+        self.runs: list[Run] = []
+        # Spans whose local parent has not arrived.
+        self.holes: list[Fact] = []
+        # For each process whose local root has arrived, when that ended.
+        self.rooted: dict[bytes, int] = {}
+        # Tool spans with a whole chain of parents and no run in it.
+        self.strays: list[Fact] = []
+        # Tool spans whose run is not known: they may cover a call, and are blamed for nothing.
+        self.loose: list[Fact] = []
+        children = self.children
+        tops = []
+        for fact in facts.values():
+            parent = fact.parent
+            if parent in children:
+                children[parent].append(fact)
+            elif parent in facts:
+                children[parent] = [fact]
+            else:
+                tops.append(fact)
+        seen: list[Fact] = []
+        fragments: list[Run] = []
+        for top in tops:
+            hole = bool(top.parent) and not top.traits & REMOTE_PARENT
+            if hole:
+                self.holes.append(top)
+            elif top.end > self.rooted.get(top.origin.process, -1):
+                self.rooted[top.origin.process] = top.end
+            self._descend(top, hole, seen, fragments)
+        if len(seen) < len(facts):
+            reached = {fact.id for fact in seen}
+            self.loose += [f for f in facts.values() if f.role == TOOL and f.id not in reached]
+        if fragments:
+            self._gather(fragments, final)
+
+    def _descend(self, top: Fact, hole: bool, seen: list[Fact], fragments: list[Run]) -> None:
+        children = self.children
+        outside = Run(top, not hole) if top.role != AGENT else None
+        stack: list[tuple[Fact, Run | None, Fact | None]] = [(top, outside, None)]
+        while stack:
+            fact, run, inside = stack.pop()
+            seen.append(fact)
+            role = fact.role
+            in_tool = inside is not None and inside.role == TOOL
+            if run is None or role == AGENT or (role == STEP and (in_tool or run is outside)):
+                below = Run(fact, role == AGENT or in_tool or not hole)
+                (self.runs if below.closed else fragments).append(below)
+                if run is not None:
+                    run.subruns.append((below, in_tool))
+                run, inside = below, None
+            elif role == MODEL or role == TOOL:
+                if inside is not None:
+                    run.nested[fact.id] = inside
+                (run.inner if in_tool else run.models if role == MODEL else run.tools).append(fact)
+                if not in_tool or role == TOOL:
+                    inside = fact
+            if fact.id in children:
+                stack += [(child, run, inside) for child in children[fact.id]]
+        if outside is None or not (outside.models or outside.tools):
+            return
+        if hole:
+            outside.headless = True
+            fragments.append(outside)
+        elif outside.models:
+            outside.span = self._common_parent(top, outside.models + outside.tools)
+            self.runs.append(outside)
+        else:
+            self.strays += outside.tools
+            self.loose += [fact for fact in outside.inner if fact.role == TOOL]
+
+    def _common_parent(self, top: Fact, members: list[Fact]) -> Fact:
+        branches: dict[bytes, list[Fact]] = {}
+        reached = {top.id}
+        for member in members:
+            while member.id not in reached:
+                reached.add(member.id)
+                branches.setdefault(member.parent, []).append(member)
+                member = self.facts[member.parent]
+        while top.role != MODEL and len(below := branches.get(top.id, ())) == 1:
+            top = below[0]
+        return top
+
+    def _gather(self, fragments: list[Run], final: bool) -> None:
+        """Take the pieces under missing parents for one run per process, once no more will come."""
+        gathered: dict[bytes, Run] = {}
+        for piece in sorted(fragments, key=lambda run: by_start(run.span)):
+            whole = gathered.setdefault(piece.span.origin.process, piece)
+            if whole is not piece:
+                whole.headless = True
+                whole.models += piece.models
+                whole.tools += piece.tools
+                whole.inner += piece.inner
+                whole.nested |= piece.nested
+                whole.subruns += piece.subruns
+        for run in gathered.values():
+            if final and run.models:
+                run.closed = True
+                self.runs.append(run)
+            else:
+                self.loose += run.tools + [fact for fact in run.inner if fact.role == TOOL]

@@ -1,0 +1,117 @@
+"""`spanguard check`."""
+
+import argparse
+import gc
+import io
+import os
+import sqlite3
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import closing, nullcontext
+from typing import Any, cast
+
+import msgspec
+
+from spanguard.cli.main import CommandError
+from spanguard.offline.audit import Audit
+from spanguard.offline.inputs import InputError, Request, read_requests
+from spanguard.offline.summary import Summary
+from spanguard.offline.tree import draw, printable
+from spanguard.settings.load import load
+
+# Below this size, reading is over before a progress bar could be read.
+_LONG_INPUT = 8 * 2**20
+
+
+def _size(name: str) -> int | None:
+    status = os.fstat(0) if name == "-" else os.stat(name)
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
+
+
+def _requests(name: str) -> Iterator[Request]:
+    shown = "standard input" if name == "-" else name
+    try:
+        size = _size(name)
+        stdin = nullcontext(cast(io.BufferedReader, sys.stdin.buffer))
+        with stdin if name == "-" else open(name, "rb", 1 << 20) as file:
+            requests = read_requests(shown, cast(io.BufferedReader, file))
+            if not sys.stderr.isatty() or (size is not None and size < _LONG_INPUT):
+                yield from requests
+                return
+            from tqdm import tqdm
+
+            unit = "B" if size else " requests"
+            with tqdm(desc=shown, total=size, unit=unit, unit_scale=True, leave=False) as bar:
+                for request in requests:
+                    bar.update(file.tell() - bar.n if size else 1)
+                    yield request
+    except OSError as error:
+        raise InputError(f"{shown}: {error.strerror}") from None
+
+
+def run(arguments: argparse.Namespace) -> int:
+    policy = load(vars(arguments), os.environ).policy()
+    gc.set_threshold(50_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        with closing(Audit(policy)) as audit:
+            requests = 0
+            for name in arguments.files:
+                for request in _requests(name):
+                    requests += 1
+                    audit.add(request)
+            if not requests:
+                raise InputError(f"{', '.join(arguments.files)}: no traces or logs in the input")
+            summary = _print_json(audit) if arguments.format == "json" else _print_text(audit)
+    except InputError as error:
+        raise CommandError(printable(str(error))) from None
+    except sqlite3.OperationalError as error:
+        raise CommandError(f"cannot sort the spans in the temporary folder: {error}") from None
+    return 1 if summary.severities["error"] else 0
+
+
+def _totals(audit: Audit, summary: Summary) -> dict[str, Any]:
+    return {"spans": audit.spans, "traces": audit.traces} | summary.as_json()
+
+
+def _print_json(audit: Audit) -> Summary:
+    """Findings are written as they come, so the summary follows them."""
+    summary, write = Summary(), sys.stdout.buffer.write
+    separator = b"\n"
+    write(b'{"findings": [')
+    for judged in audit.results():
+        summary.add(judged.report)
+        for finding in judged.report.findings:
+            write(separator + msgspec.json.encode(finding))
+            separator = b",\n"
+    write(b'],\n"summary": %b}\n' % msgspec.json.encode(_totals(audit, summary)))
+    return summary
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{number} {name}" for name, number in counts.items() if number) or "none"
+
+
+def _print_text(audit: Audit) -> Summary:
+    summary = Summary()
+    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    for judged in audit.results():
+        summary.add(judged.report)
+        if any(finding.severity != "info" for finding in judged.report.findings):
+            print(draw(judged.facts, judged.report.findings, colour=colour), end="\n\n")
+    unplaced = f" ({audit.unplaced} without ids, not checked)" if audit.unplaced else ""
+    print(f"Spans:      {audit.spans} in {audit.traces} trace(s){unplaced}")
+    print(f"Runs:       {_counts(summary.verdicts)}")
+    print(f"Tool calls: {_counts(summary.calls)}")
+    print(f"Findings:   {_counts(summary.kinds)}")
+    if summary.severities["info"]:
+        print("            --format json lists the info findings too")
+    for service, coverage in sorted(summary.services.items()):
+        checked = coverage.as_json()["checked"]
+        shares = ", ".join(f"{name} {n}/{coverage.runs}" for name, n in checked.items())
+        print(f"\nCoverage of {printable(service)}: {shares}")
+        for line in coverage.advice():
+            print(f"  {line}")
+    return summary

@@ -1,0 +1,60 @@
+"""Parses the command line and runs one command."""
+
+import argparse
+import importlib
+import os
+import sys
+from typing import NoReturn
+
+from spanguard import __version__
+from spanguard.settings.catalogue import CheckSettings, Settings
+from spanguard.settings.load import SettingError, add_flags
+
+UNUSABLE = 2
+
+
+class CommandError(Exception):
+    """Stops a command with a message and no traceback."""
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="spanguard", description="Finds the tool spans that AI agents lose."
+    )
+    parser.add_argument("--version", action="version", version=f"spanguard {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+    add_flags(command("serve", "Receive OTLP, check agent runs, and forward it all."), Settings)
+
+    check = command("check", "Judge captured traces. Exits 0 if clean, 1 on errors, 2 if unusable.")
+    check.add_argument(
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="OTLP/JSON or protobuf, gzipped or not; - is stdin.",
+    )
+    check.add_argument("--format", choices=("text", "json"), default="text")
+    add_flags(check, CheckSettings)
+
+    add_flags(command("demo", "Run the hop with simulated agents, some of them broken."), Settings)
+    return parser
+
+
+def main() -> NoReturn:
+    arguments = _parser().parse_args()
+    try:
+        status = importlib.import_module(f"spanguard.cli.{arguments.command}").run(arguments)
+        sys.stdout.flush()
+    except (CommandError, SettingError) as error:
+        print(f"spanguard {arguments.command}: {error}", file=sys.stderr)
+        status = UNUSABLE
+    except BrokenPipeError:
+        # Python flushes standard output once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
+    except KeyboardInterrupt:
+        status = 130
+    sys.exit(status)

@@ -1,0 +1,162 @@
+"""OpenTelemetry's GenAI conventions, current and older, on attributes and span events.
+
+Strands uses these event names too, with Bedrock's blocks inside, which `messages` reads.
+"""
+
+from functools import lru_cache
+
+from opentelemetry.proto.trace.v1 import trace_pb2
+
+from spanguard.facts.dialects import Dialect
+from spanguard.facts.events import CHOICE, INPUT, OUTPUT, note_input, note_output
+from spanguard.facts.messages import excuse_unknown_tools, finish_trait, read_input, read_output
+from spanguard.facts.model import (
+    AGENT,
+    BACKFILLED,
+    MODEL,
+    OTHER,
+    REMOTE_AGENT,
+    SELF_TRUNCATED,
+    SETTLED_ROLE,
+    STEP,
+    TOOL,
+    UNLABELLED,
+    Call,
+    Fact,
+    Note,
+)
+from spanguard.facts.values import Attributes, count, document, text, value
+from spanguard_proto.view_pb2 import Span
+
+_OPERATION = "gen_ai.operation.name"
+_TOOL_NAME = "gen_ai.tool.name"
+_CALL_ID = "gen_ai.tool.call.id"
+_FINISH = "gen_ai.response.finish_reasons"
+_MODEL_OPERATIONS = ("chat", "generate_content", "text_completion", "completion", "responses")
+_NO_PART_IN_A_RUN = ("create_agent", "embed", "retriev", "rerank", "fetch_response", "memory")
+_SIGNS_OF_A_MODEL = (
+    _FINISH,
+    OUTPUT,
+    "gen_ai.usage.output_tokens",
+    "gen_ai.usage.completion_tokens",
+)
+_TOKENS = (
+    ("gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens"),
+    ("gen_ai.aggregated_usage.input_tokens", "gen_ai.aggregated_usage.output_tokens"),
+    ("gen_ai.usage.prompt_tokens", "gen_ai.usage.completion_tokens"),
+)
+_CALL_EVENTS = ("execute_tool", "tool_call", "tool.call", "gen_ai.tool.call", "gen_ai.execute_tool")
+
+
+@lru_cache(maxsize=256)
+def _role_of(encoded: bytes) -> int:
+    operation = text({_OPERATION: encoded}, _OPERATION).lower()
+    if operation == "execute_tool":
+        return TOOL
+    if operation == "invoke_agent":
+        return AGENT
+    if operation.startswith(_MODEL_OPERATIONS):
+        return MODEL
+    return OTHER if any(word in operation for word in _NO_PART_IN_A_RUN) else STEP
+
+
+@lru_cache(maxsize=256)
+def _finish_of(encoded: bytes) -> int:
+    return finish_trait(value({_FINISH: encoded}, _FINISH))
+
+
+def _guess_role(attributes: Attributes, fact: Fact) -> int:
+    if _TOOL_NAME in attributes or _CALL_ID in attributes:
+        fact.traits |= UNLABELLED
+        return TOOL
+    return MODEL if any(key in attributes for key in _SIGNS_OF_A_MODEL) else OTHER
+
+
+def _read(span: Span, attributes: Attributes, fact: Fact) -> None:
+    if fact.traits & SETTLED_ROLE:
+        role = fact.role
+    elif _OPERATION in attributes:
+        role = fact.role = _role_of(name) if len(name := attributes[_OPERATION]) < 256 else STEP
+    else:
+        role = fact.role = _guess_role(attributes, fact)
+    if role == TOOL:
+        fact.label = fact.label or text(attributes, _TOOL_NAME)
+        fact.call_id = fact.call_id or text(attributes, _CALL_ID)
+        if "spanguard.backfilled" in attributes and value(attributes, "spanguard.backfilled"):
+            fact.traits |= BACKFILLED
+        return
+    if role == MODEL or role == AGENT:
+        if fact.tokens_in < 0:
+            for input_key, output_key in _TOKENS:
+                if input_key in attributes:
+                    fact.tokens_in = count(attributes, input_key)
+                    fact.tokens_out = count(attributes, output_key)
+                    break
+        if _FINISH in attributes and len(reasons := attributes[_FINISH]) < 256:
+            fact.traits |= _finish_of(reasons)
+    if role == MODEL:
+        fact.output = fact.output or read_output(document(attributes, OUTPUT))
+    elif role == AGENT:
+        _read_agent(span, attributes, fact)
+    elif role == STEP:
+        fact.label = fact.label or text(attributes, "gen_ai.workflow.name")
+    if span.events:
+        _read_events(span, fact)
+
+
+def _read_agent(span: Span, attributes: Attributes, fact: Fact) -> None:
+    fact.label = fact.label or text(attributes, "gen_ai.agent.name")
+    if "server.address" in attributes and span.kind == trace_pb2.Span.SPAN_KIND_CLIENT:
+        fact.traits |= REMOTE_AGENT
+    # An earlier hop's mark is no admission by the application.
+    if (
+        "gen_ai.agent.truncated" in attributes
+        and value(attributes, "gen_ai.agent.truncated") is True
+        and "agent_truncated" not in str(value(attributes, "spanguard.findings"))
+    ):
+        fact.traits |= SELF_TRUNCATED
+
+
+def _read_events(span: Span, fact: Fact) -> None:
+    note = Note(fact.id)
+    calls = []
+    for event in span.events:
+        name, attributes = event.name, event.attributes
+        if name == CHOICE or OUTPUT in attributes:
+            if fact.role == MODEL:
+                note_output(note, name, attributes, None)
+            else:
+                note.traits |= finish_trait(value(attributes, "finish_reason"))
+        elif name.startswith(_CALL_EVENTS) or (
+            (_TOOL_NAME in attributes or _CALL_ID in attributes) and not name.endswith(".message")
+        ):
+            calls.append(Call(text(attributes, _CALL_ID), text(attributes, _TOOL_NAME)))
+    fact.output = fact.output or note.output
+    fact.traits |= note.traits
+    fact.event_calls = tuple(calls)
+
+
+def _read_messages(span: Span, attributes: Attributes, fact: Fact) -> None:
+    fact.input = fact.input or read_input(document(attributes, INPUT))
+    if fact.role == AGENT:
+        fact.output = fact.output or read_output(document(attributes, OUTPUT))
+    if fact.output is not None and fact.output.calls:
+        excuse_unknown_tools(fact.output, document(attributes, "gen_ai.tool.definitions"))
+    if fact.input is None and span.events:
+        note = Note(fact.id)
+        for event in span.events:
+            if event.name == "gen_ai.assistant.message" and note.input is not None:
+                for result in note.input.results:
+                    result.recent = False
+                del note.input.results[:-16]
+            elif event.name.startswith("gen_ai."):
+                note_input(note, event.name, event.attributes, None)
+        fact.input = note.input
+
+
+DIALECT = Dialect(
+    markers=(_OPERATION, _TOOL_NAME, _CALL_ID, "gen_ai.system", "gen_ai.request.model", OUTPUT),
+    read=_read,
+    read_messages=_read_messages,
+    order=100,
+)

@@ -1,0 +1,103 @@
+"""OpenInference, as Arize's instrumentations write it."""
+
+import msgspec
+
+from spanguard.facts.dialects import Dialect
+from spanguard.facts.flattened import nodes_under
+from spanguard.facts.messages import excuse_unknown_tools, finish_trait, input_of, output_of
+from spanguard.facts.model import (
+    AGENT,
+    DROPPED,
+    FAILED,
+    MAX_NAME,
+    MODEL,
+    OTHER,
+    SETTLED_ROLE,
+    STEP,
+    TOOL,
+    Fact,
+)
+from spanguard.facts.values import Attributes, count, document, text, value
+from spanguard_proto.view_pb2 import Span
+
+_KIND = "openinference.span.kind"
+_ROLES = {"AGENT": AGENT, "CHAIN": STEP, "LLM": MODEL, "TOOL": TOOL}
+_INPUT = "llm.input_messages."
+_FINISH = "llm.finish_reason"
+_SIGNS_OF_A_REQUEST = (_FINISH, f"{_INPUT}0.message.role", "gen_ai.output.messages")
+
+
+class _LangChain(msgspec.Struct):
+    """LangChain's metadata and tool messages, where its tool spans keep their call id."""
+
+    lc_tool_call_id: str = ""
+    tool_call_id: str = ""
+    data: "_LangChain | None" = None
+
+
+_langchain = msgspec.json.Decoder(_LangChain)
+
+
+def _langchain_call_id(attributes: Attributes) -> str:
+    for key in ("metadata", "output.value"):
+        content = document(attributes, key)
+        if content and b"tool_call_id" in content:
+            try:
+                found = _langchain.decode(content)
+            except (ValueError, RecursionError):
+                continue
+            if call_id := found.lc_tool_call_id or (found.data or found).tool_call_id:
+                return call_id[:MAX_NAME]
+    return ""
+
+
+def _read(span: Span, attributes: Attributes, fact: Fact) -> None:
+    kind = value(attributes, _KIND)
+    if not isinstance(kind, str):
+        return
+    role = fact.role = _ROLES.get(kind.upper(), OTHER)
+    fact.traits |= SETTLED_ROLE
+    if role == TOOL:
+        fact.label = text(attributes, "tool.name")
+        fact.call_id = (
+            text(attributes, "tool.id")
+            or text(attributes, "tool_call.id")
+            or _langchain_call_id(attributes)
+        )
+    elif role == AGENT or role == MODEL:
+        fact.tokens_in = count(attributes, "llm.token_count.prompt")
+        fact.tokens_out = count(attributes, "llm.token_count.completion")
+        if role == AGENT:
+            fact.label = text(attributes, "agent.name")
+        else:
+            _read_model(attributes, fact)
+
+
+def _read_model(attributes: Attributes, fact: Fact) -> None:
+    if nodes := nodes_under(attributes, "llm.output_messages.", content=False):
+        fact.output = output_of(nodes, cut=bool(fact.traits & DROPPED))
+    elif (
+        fact.tokens_in < 0
+        and not fact.traits & (DROPPED | FAILED)
+        and not any(key in attributes for key in _SIGNS_OF_A_REQUEST)
+    ):
+        # Helper methods of a model class get this kind too, although they call no model.
+        fact.role = STEP
+    if _FINISH in attributes:
+        fact.traits |= finish_trait(value(attributes, _FINISH))
+
+
+def _read_messages(span: Span, attributes: Attributes, fact: Fact) -> None:
+    if fact.role != MODEL:
+        return
+    dropped = bool(fact.traits & DROPPED)
+    if nodes := nodes_under(attributes, _INPUT, content=True):
+        fact.input = input_of(nodes, cut=dropped)
+    if fact.output is not None and fact.output.calls and not dropped:
+        schemas: list[bytes] = []
+        while schema := document(attributes, f"llm.tools.{len(schemas)}.tool.json_schema"):
+            schemas.append(schema)
+        excuse_unknown_tools(fact.output, b"[%b]" % b",".join(schemas))
+
+
+DIALECT = Dialect(markers=(_KIND,), read=_read, read_messages=_read_messages)

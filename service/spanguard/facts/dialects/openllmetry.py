@@ -1,0 +1,54 @@
+"""OpenLLMetry (Traceloop): its span kinds, its call ids and its older flattened messages."""
+
+from spanguard.facts.dialects import Dialect
+from spanguard.facts.flattened import nodes_under
+from spanguard.facts.messages import Node, finish_trait, input_of, output_of
+from spanguard.facts.model import AGENT, DROPPED, MODEL, SETTLED_ROLE, STEP, TOOL, Fact
+from spanguard.facts.values import Attributes, text, value
+from spanguard_proto.view_pb2 import Span
+
+_KIND = "traceloop.span.kind"
+_REQUEST_TYPE = "llm.request.type"
+_FLAT_OUTPUT = ("gen_ai.completion.0.role", "gen_ai.completion.0.finish_reason")
+_FLAT_INPUT = "gen_ai.prompt.0.role"
+_ROLES = {"workflow": STEP, "task": STEP, "agent": AGENT, "tool": TOOL}
+
+
+def _read(span: Span, attributes: Attributes, fact: Fact) -> None:
+    role = _ROLES.get(str(value(attributes, _KIND)))
+    if role == TOOL:
+        fact.call_id = text(attributes, "traceloop.association.properties.lc_tool_call_id")
+    if role is None and (
+        _FLAT_OUTPUT[0] in attributes
+        or _FLAT_OUTPUT[1] in attributes
+        or _FLAT_INPUT in attributes
+        or value(attributes, _REQUEST_TYPE) in ("chat", "completion")
+    ):
+        role = MODEL
+        _read_output(attributes, fact)
+    if role is not None and "gen_ai.operation.name" not in attributes:
+        fact.role = role
+        fact.traits |= SETTLED_ROLE
+        fact.label = text(attributes, "traceloop.entity.name")
+
+
+def _read_output(attributes: Attributes, fact: Fact) -> None:
+    nodes = nodes_under(attributes, "gen_ai.completion.", content=False)
+    for node in nodes:
+        if isinstance(node, Node) and node.finish_reason:
+            fact.traits |= finish_trait(node.finish_reason)
+    output = output_of(nodes, cut=bool(fact.traits & DROPPED))
+    if output.calls or "gen_ai.completion.0.content" in attributes:
+        fact.output = output
+
+
+def _read_messages(span: Span, attributes: Attributes, fact: Fact) -> None:
+    if fact.role == MODEL and (nodes := nodes_under(attributes, "gen_ai.prompt.", content=True)):
+        fact.input = input_of(nodes, cut=bool(fact.traits & DROPPED))
+
+
+DIALECT = Dialect(
+    markers=(_KIND, _REQUEST_TYPE, *_FLAT_OUTPUT, _FLAT_INPUT),
+    read=_read,
+    read_messages=_read_messages,
+)

@@ -1,0 +1,51 @@
+"""Tells a tool's own answer from a framework's refusal to run it.
+
+Frameworks answer a call that never ran in prose, in the place of its result. Taking an ordinary
+result for a refusal hides one loss; the opposite mistake pages somebody. So these patterns lean
+towards refusal.
+"""
+
+import re
+
+from spanguard.facts.model import ERRORED, ORDINARY, REFUSED, WITHHELD
+
+_HEAD = 400
+
+_WITHHELD = re.compile(rb"\W*(?:null|redacted|__redacted__|elided|omitted|hidden)?\W*", re.S)
+_EMPTY_ANSWERS = (b'""', b"[]", b"{}")
+_REFUSED = re.compile(
+    rb"unknown (?:tool|function)|no ?such ?(?:tool|function)|unavailable tool|unrecogni[sz]ed"
+    rb"|not (?:a valid|an available|a known|a registered) (?:tool|function)"
+    rb"|(?:tool|function|action)\b.{0,100}?(?:not (?:be )?(?:found|available|registered|defined"
+    rb"|exist|allowed|permitted|supported|part of)|n't (?:exist|defined))"
+    rb"|invalid.?(?:tool|input|arg|param|json|function)|validation.?(?:error|fail)"
+    rb"|failed (?:to )?(?:validat|pars)|(?:field|argument|parameter|property)s? required"
+    rb"|missing (?:\d+ )?required|required (?:\w+ )?(?:field|argument|parameter|property)"
+    rb"|unexpected keyword|fix the errors|input should be"
+    rb"|denied|rejected|declined|disapproved|not (?:been )?(?:approved|executed|run|confirmed)\b"
+    rb"|(?:requires?|awaiting|pending|needs) (?:\w+ )?(?:approval|confirmation)"
+    rb"|cancell?ed|skipped|blocked|limit (?:\w+ )?(?:reached|exceeded)|do not (?:call|retry)",
+    re.S,
+)
+_ERRORED = re.compile(
+    rb"(?:error|exception|failed|failure)(?!s?\W{1,4}(?:false|null|none|0|\[\]))|traceback"
+    rb"|timed out|try again|could ?n[o']t|unable to"
+)
+# Each alternative above holds one of these, and most results none; this spares the slow patterns.
+_SUSPECT = re.compile(
+    rb"no|n't|un(?:k|av|rec|ex|ab)|valid|fail|requir|err|should|denied|rejected|declined|approv"
+    rb"|confirm|cancel|skipped|blocked|limit|exception|traceback|timed out|try again"
+)
+
+
+def outcome_of(content: bytes, *, flagged: bool = False) -> int:
+    """Classify a result's content. `flagged` is for one that its message marks as an error."""
+    head = content[:_HEAD].lower()
+    if _SUSPECT.search(head):
+        if _REFUSED.search(head):
+            return REFUSED
+        if _ERRORED.search(head):
+            return ERRORED
+    if flagged:
+        return ERRORED
+    return WITHHELD if head not in _EMPTY_ANSWERS and _WITHHELD.fullmatch(head) else ORDINARY

@@ -1,0 +1,1 @@
+"""Judges captured files as one input, with the checks that the hop uses."""

@@ -1,0 +1,118 @@
+"""Draws a broken trace as a tree, with a time line beside it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Final, NamedTuple
+
+from spanguard.checks.catalogue import DETACHED, LOST
+from spanguard.checks.report import Finding
+from spanguard.checks.runs import by_start
+from spanguard.facts.model import OTHER, Fact
+
+_BAR: Final = 28
+_LABEL: Final = 52
+_MAX_ROWS: Final = 60
+_MAX_INDENT: Final = 8
+_COLOURS: Final = {"error": "31", "warning": "33", "info": "2"}
+
+
+def printable(text: str) -> str:
+    """Escape whatever a terminal would act on."""
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    )
+
+
+class _Row(NamedTuple):
+    label: str
+    start: int
+    end: int
+    findings: Sequence[Finding]
+    missing: bool = False
+
+
+def _duration(nanoseconds: int) -> str:
+    return f"{nanoseconds / 1e6:.0f} ms" if nanoseconds < 10**10 else f"{nanoseconds / 1e9:.0f} s"
+
+
+def _rows(facts: dict[bytes, Fact], findings: Sequence[Finding]) -> Iterator[_Row]:
+    on: dict[bytes, list[Finding]] = {}
+    below: dict[bytes, list[Fact | Finding]] = {}
+    for finding in findings:
+        span_id = bytes.fromhex(finding.span_id)
+        if "gap_start_unix_nano" in finding.evidence:
+            below.setdefault(span_id, []).append(finding)
+        else:
+            on.setdefault(span_id, []).append(finding)
+    shown = _relevant(facts, [*on, *below])
+    tops: list[Fact | Finding] = []
+    for fact in sorted((facts[span_id] for span_id in shown), key=by_start):
+        (below.setdefault(fact.parent, []) if fact.parent in shown else tops).append(fact)
+    stack = [(item, "", "") for item in reversed(tops)]
+    while stack:
+        item, lead, indent = stack.pop()
+        if isinstance(item, Finding):
+            state = {LOST.name: "lost", DETACHED.name: "detached"}.get(item.kind, "no span")
+            label = f"{lead}[{state}] {item.tool or 'tool call'}"
+            yield _Row(label, _start(item), int(item.evidence["gap_end_unix_nano"]), [item], True)
+            continue
+        yield _Row(lead + item.name, item.start, item.end, on.get(item.id, ()))
+        children = sorted(below.get(item.id, ()), key=_start)
+        indent = indent[-3 * _MAX_INDENT :]
+        for number, child in enumerate(reversed(children)):
+            branch, rail = ("├─ ", "│  ") if number else ("└─ ", "   ")
+            stack.append((child, indent + branch, indent + rail))
+
+
+def _start(item: Fact | Finding) -> int:
+    return item.start if isinstance(item, Fact) else int(item.evidence["gap_start_unix_nano"])
+
+
+def _relevant(facts: dict[bytes, Fact], blamed: list[bytes]) -> set[bytes]:
+    """Return the spans at fault, some of the other GenAI spans, and the ancestors of both."""
+    shown: set[bytes] = set()
+    others = [fact.id for fact in sorted(facts.values(), key=by_start) if fact.role != OTHER]
+    for number, span_id in enumerate(blamed + others):
+        if number >= len(blamed) and len(shown) >= _MAX_ROWS:
+            break
+        for _ in range(_MAX_ROWS):
+            if span_id in shown or span_id not in facts:
+                break
+            shown.add(span_id)
+            span_id = facts[span_id].parent
+    return shown
+
+
+def draw(facts: dict[bytes, Fact], findings: Sequence[Finding], *, colour: bool = False) -> str:
+    """Draw one trace's findings."""
+
+    def painted(text: str, severity: str) -> str:
+        return f"\x1b[{_COLOURS[severity]}m{text}\x1b[0m" if colour else text
+
+    rows = list(_rows(facts, findings))
+    first = min((row.start for row in rows), default=0)
+    scale = _BAR / max(1, max((row.end for row in rows), default=0) - first)
+    width = min(_LABEL, max((len(printable(row.label)) for row in rows), default=0))
+    who = " / ".join(filter(None, (findings[0].service, findings[0].agent)))
+    lines = [f"trace {findings[0].trace_id}  {printable(who)}"]
+    for row in rows:
+        left = min(_BAR - 1, int((row.start - first) * scale))
+        size = max(1, min(_BAR, round((row.end - first) * scale)) - left)
+        bar = (" " * left + ("░" if row.missing else "█") * size).ljust(_BAR)
+        label = printable(row.label)
+        label = label if len(label) <= width else label[: width - 1] + "…"
+        line = f"  {label:<{width}}  {bar} {_duration(row.end - row.start):>8}"
+        if row.findings:
+            kinds = ", ".join(sorted({finding.kind for finding in row.findings}))
+            line = painted(f"{line}  ← {kinds}", min(row.findings, key=_rank).severity)
+        lines.append(line)
+    for finding in sorted(findings, key=_rank):
+        call = f" (call {finding.call_id})" if finding.call_id else ""
+        heading = painted(f"{finding.severity} {finding.kind}", finding.severity)
+        lines.append(f"  {heading}: {printable(finding.message + call)}")
+    return "\n".join(lines)
+
+
+def _rank(finding: Finding) -> int:
+    return list(_COLOURS).index(finding.severity)

@@ -1,0 +1,1 @@
+"""OTLP's encodings, shared by every stage that reads or writes the protocol."""

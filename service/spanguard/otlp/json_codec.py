@@ -1,0 +1,143 @@
+"""OTLP/JSON to protobuf and back.
+
+`json_format` reads ids as base64, rounds large numbers and takes hundreds of microseconds per
+span. Here msgspec checks the types, and a twin of the request class whose fields have their JSON
+names builds the message from the result, both in C.
+"""
+
+import base64
+import re
+import typing
+from functools import cache
+from typing import Any, Final
+
+import msgspec
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto
+
+from spanguard.otlp.errors import Malformed
+from spanguard.otlp.signals import TRACES, Signal
+from spanguard.otlp.twins import twin
+
+_ID_FIELDS: Final = ("traceId", "spanId", "parentSpanId")
+_SCALARS: Final = {
+    FieldDescriptor.TYPE_STRING: str,
+    FieldDescriptor.TYPE_BYTES: bytes,
+    FieldDescriptor.TYPE_BOOL: bool,
+    FieldDescriptor.TYPE_DOUBLE: float,
+    FieldDescriptor.TYPE_ENUM: int | str,
+}
+# Names from before OTLP 0.15.
+_OLD_KEYS: Final = {
+    "instrumentationLibrarySpans": "scopeSpans",
+    "instrumentation_library_spans": "scopeSpans",
+    "instrumentationLibrary": "scope",
+    "instrumentation_library": "scope",
+}
+_ESCAPE: Final = re.compile(
+    r"\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})|\\.", re.I | re.S
+)
+_OFFSET: Final = re.compile(r"\(byte (\d+)\)")
+_ERRORS: Final = (ValueError, TypeError, OverflowError, RecursionError)
+
+
+class _Id(bytes):
+    """An id that is written in hex."""
+
+
+def _read_id(_: type, written: Any) -> _Id:
+    try:
+        return _Id.fromhex(written)
+    except (TypeError, ValueError):
+        # A wrong length costs only the item that it is in.
+        return _Id() if written is None else _Id(b"?")
+
+
+def _use_json_name(field: FieldDescriptorProto) -> None:
+    field.name = field.json_name = re.sub(r"_(.)", lambda match: match[1].upper(), field.name)
+
+
+@cache
+def _spellings() -> dict[str, str]:
+    """Every other spelling of a key that is accepted. It fills as `_shape` is called."""
+    return dict(_OLD_KEYS)
+
+
+def _shape(descriptor: Any, made: dict[str, Any]) -> Any:
+    if descriptor.full_name in made:
+        return made[descriptor.full_name]
+    shape = made[descriptor.full_name] = typing.cast(Any, typing.TypedDict)(
+        descriptor.name, {}, total=False
+    )
+    keys: dict[str, Any] = {}
+    for field in descriptor.fields:
+        kind: Any = _SCALARS.get(field.type, int)
+        if field.message_type is not None:
+            kind = _shape(field.message_type, made)
+        kind = list[kind] if field.is_repeated else kind
+        keys[field.json_name] = _Id if field.json_name in _ID_FIELDS else kind | None
+        if field.name != field.json_name:
+            _spellings()[field.name] = field.json_name
+    # Another spelling must not be skipped as unknown. Kept, it makes the twin's constructor fail.
+    keys |= {other: msgspec.Raw for other, usual in _spellings().items() if usual in keys}
+    shape.__annotations__ = keys
+    return shape
+
+
+@cache
+def _decoder(signal: Signal) -> msgspec.json.Decoder[Any]:
+    shape = _shape(signal.request.DESCRIPTOR, {})
+    return msgspec.json.Decoder(shape, strict=False, dec_hook=_read_id)
+
+
+def _convert(signal: Signal, body: bytes) -> bytes:
+    message = twin(signal.request, _use_json_name)(**_decoder(signal).decode(body))
+    encoded: bytes = message.SerializeToString()
+    return encoded
+
+
+def _respelt(found: Any) -> Any:
+    if isinstance(found, dict):
+        return {_spellings().get(key, key): _respelt(value) for key, value in found.items()}
+    return [_respelt(item) for item in found] if isinstance(found, list) else found
+
+
+def to_protobuf(signal: Signal, body: bytes) -> tuple[bytes, bool]:
+    """Return the request as protobuf, and whether broken text in it had to be replaced."""
+    try:
+        return _convert(signal, body), False
+    except _ERRORS:
+        pass
+    text = body.decode("utf-8-sig", "replace")
+    text = _ESCAPE.sub(lambda match: "\\ufffd" if match[1] else match[0], text)
+    try:
+        usual = msgspec.json.encode(_respelt(msgspec.json.decode(text)))
+        return _convert(signal, usual), text.encode() != body.removeprefix(b"\xef\xbb\xbf")
+    except _ERRORS as error:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
+        refusal = Malformed(f"not an OTLP/JSON {signal.name} request: {cause}")
+        if match := _OFFSET.search(cause):
+            refusal.offset = int(match[1])
+        elif "truncated" in cause:
+            refusal.offset = len(body.rstrip())
+        raise refusal from None
+
+
+def _hex_ids(found: Any) -> None:
+    if isinstance(found, list):
+        for item in found:
+            _hex_ids(item)
+    elif isinstance(found, dict):
+        for key, value in found.items():
+            if key in _ID_FIELDS:
+                found[key] = base64.b64decode(value).hex()
+            elif key != "attributes":
+                _hex_ids(value)
+
+
+def to_json(body: bytes, signal: Signal = TRACES) -> bytes:
+    from google.protobuf.json_format import MessageToDict
+
+    document = MessageToDict(signal.request.FromString(body), use_integers_for_enums=True)
+    _hex_ids(document)
+    return msgspec.json.encode(document)

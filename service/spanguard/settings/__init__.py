@@ -1,0 +1,1 @@
+"""Settings: one catalogue, read from flags, then variables, then a YAML file."""

@@ -1,0 +1,122 @@
+"""Reads settings. A wrong or unknown one is reported under the name that the user gave it."""
+
+import argparse
+import difflib
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+import msgspec
+
+from spanguard.settings.catalogue import CheckSettings, Settings
+
+PREFIX = "SPANGUARD_"
+_YAML_ONLY = ("rules",)
+# Kubernetes sets these for any Service whose name starts with "spanguard".
+_SERVICE_LINK = re.compile(r"(\w+_)?(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_\d+_(TCP|UDP)\w*)?)")
+_MINIMUM_SIZES = {"memory_limit": "192MiB", "disk_limit": "16MiB", "max_request_size": "1KiB"}
+
+
+class SettingError(Exception):
+    pass
+
+
+class Entry(NamedTuple):
+    name: str
+    type: Any
+    default: Any
+    description: str
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    @property
+    def choices(self) -> list[str]:
+        members = (self.type, *get_args(self.type))
+        return [value for m in members for value in get_args(m) if isinstance(value, str)]
+
+
+def entries(kind: type[CheckSettings] = Settings) -> Iterator[Entry]:
+    for field in msgspec.structs.fields(kind):
+        inner, meta = get_args(field.type)
+        yield Entry(field.name, inner, field.default, meta.description)
+
+
+def add_flags(parser: argparse.ArgumentParser, kind: type[CheckSettings]) -> None:
+    parser.add_argument("--config", metavar="FILE", help="A YAML file of settings.")
+    shared = CheckSettings.__struct_fields__
+    for entry in sorted(entries(kind), key=lambda entry: entry.name in shared):
+        if entry.name not in _YAML_ONLY:
+            default = f" Default: {entry.default}." if entry.default else ""
+            word = getattr(entry.type, "__name__", "").upper()
+            parser.add_argument(
+                entry.flag,
+                metavar="|".join(entry.choices) or {"STR": "TEXT", "INT": "N"}.get(word, word),
+                help=entry.description.replace("`", "") + default,
+            )
+
+
+def _from_file(path: str) -> dict[str, Any]:
+    import yaml
+
+    try:
+        found = yaml.safe_load(Path(path).read_bytes())
+    except OSError as error:
+        raise SettingError(f"cannot read {path}: {error.strerror}") from None
+    except yaml.YAMLError as error:
+        # The parser's own text quotes the line, which may hold a secret.
+        mark = getattr(error, "problem_mark", None)
+        line = f", line {mark.line + 1}" if mark else ""
+        raise SettingError(f"{path}{line} is not valid YAML") from None
+    if not isinstance(found, dict | None):
+        raise SettingError(f"{path} must hold lines of the form `name: value`")
+    return {str(key): value for key, value in (found or {}).items() if value is not None}
+
+
+def _unknown(given: str, name: str, known: Collection[str]) -> SettingError:
+    close = difflib.get_close_matches(name, known, n=1)
+    return SettingError(f"unknown setting {given}" + "".join(f"; did you mean {c}?" for c in close))
+
+
+def config_path(flags: Mapping[str, Any], environment: Mapping[str, str]) -> str | None:
+    return flags.get("config") or environment.get(f"{PREFIX}CONFIG") or None
+
+
+def load(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Settings:
+    known = {entry.name: entry for entry in entries()}
+    given: dict[str, tuple[str, Any]] = {}
+    if path := config_path(flags, environment):
+        for key, value in _from_file(path).items():
+            given[key.lower().replace("-", "_")] = f"{key} in {path}", value
+    for key, value in environment.items():
+        name = key.removeprefix(PREFIX)
+        if name != key and value and name != "CONFIG" and not _SERVICE_LINK.fullmatch(name):
+            given[name.lower()] = key, value
+    for name in known:
+        if flags.get(name) is not None:
+            given[name] = known[name].flag, flags[name]
+    settings = {}
+    for name, (source, value) in given.items():
+        if name not in known:
+            raise _unknown(source, name, known)
+        settings[name] = _converted(known[name], source, value)
+    return Settings(**settings)
+
+
+def _converted(entry: Entry, source: str, value: Any) -> Any:
+    if entry.choices and str(value).lower() not in entry.choices:
+        raise SettingError(f"{source}: {value!r} is not one of {', '.join(entry.choices)}")
+    if entry.type is str and isinstance(value, list):
+        value = ",".join(map(str, value))
+    try:
+        alone = {entry.name: str(value).lower() if entry.choices else value}
+        made = msgspec.convert(alone, Settings, strict=False, dec_hook=lambda t, v: t.parse(v))
+    except msgspec.ValidationError as error:
+        cause = str(error).removesuffix(f" - at `$.{entry.name}`").replace("`$.", "`")
+        raise SettingError(f"{source}: {cause}") from None
+    converted = getattr(made, entry.name)
+    if (least := _MINIMUM_SIZES.get(entry.name)) and converted < entry.type.parse(least):
+        raise SettingError(f"{source}: {value} is too small; the least is {least}")
+    return converted
