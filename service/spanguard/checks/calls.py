@@ -49,6 +49,10 @@ class Ledger:
         if self.calls:
             if run.tools:
                 self.left_over = match_in_run(run, turns, self.calls)
+            if self.left_over:
+                # They may be the calls of a model span that is still to come, as in `_declare`.
+                for turn in turns:
+                    turn.read()
             self.open = [declared for declared in self.calls if declared.span is None]
             if self.open:
                 match_stand_ins(run, self.open)
@@ -203,7 +207,8 @@ def _evidence(declared: Declared, rule: str) -> dict[str, object]:
     speaker: Fact = declared.turn.fact if declared.turn else declared.run.span
     return {
         "rule": rule,
-        "declared_by": speaker.id.hex(),
+        # Which of its span's calls this is. A finding that is reclassified keeps it.
+        "call": f"{speaker.id.hex()}/{declared.number}",
         "gap_start_unix_nano": str(min(declared.opens, declared.closes)),
         "gap_end_unix_nano": str(declared.closes),
     }

@@ -139,7 +139,7 @@ def _cover_from_the_trace(case: Case, ledgers: list[Ledger]) -> Search | None:
     for ledger in ledgers:
         run = ledger.run
         spare += [fact for fact in run.inner if fact.role == TOOL]
-        if run.span.role != AGENT and (run.span.role != STEP or not run.models) or run.headless:
+        if (run.span.role != AGENT and (run.span.role != STEP or not run.models)) or run.headless:
             spare += ledger.left_over
     tools = [fact for fact in tree.facts.values() if fact.role == TOOL]
     for fact in tree.facts.values():

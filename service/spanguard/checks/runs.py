@@ -126,7 +126,7 @@ class Tree:
                 reached.add(member.id)
                 branches.setdefault(member.parent, []).append(member)
                 member = self.facts[member.parent]
-        while top.role != MODEL and len(below := branches.get(top.id, ())) == 1:
+        while top.role != MODEL and len(below := branches.get(top.id, [])) == 1:
             top = below[0]
         return top
 

@@ -32,7 +32,7 @@ def read_requests(name: str, file: io.BufferedReader) -> Iterator[Request]:
     try:
         head = _head(file)
         if head.startswith(b"\x1f\x8b"):
-            file = io.BufferedReader(gzip.GzipFile(fileobj=file), 1 << 20)  # type: ignore[type-var]
+            file = io.BufferedReader(gzip.GzipFile(fileobj=file), 1 << 20)
             head = _head(file)
         encoding = json.detect_encoding(head)
         if head.startswith((b"\xff\xfe", b"\xfe\xff")) or head[:2] == b"{\0":

@@ -3,7 +3,7 @@
 import io
 import struct
 from collections.abc import Callable
-from typing import Final
+from typing import Any, Final
 
 import cramjam
 import zstandard
@@ -87,7 +87,7 @@ _DECODERS: Final[dict[str, Callable[[bytes, int], bytes]]] = {
     "x-snappy-framed": _snappy,
     "lz4": lambda body, limit: _framed(cramjam.lz4.decompress_into, body, limit),
 }
-_ERRORS: Final = (
+_ERRORS: Final[tuple[Any, ...]] = (
     *(ValueError, EOFError, struct.error),
     *(isal_zlib.error, zstandard.ZstdError, cramjam.DecompressionError),
 )

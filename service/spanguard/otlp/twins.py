@@ -26,7 +26,7 @@ def _add(file: FileDescriptor, change: Change) -> None:
         messages += message.nested_type
         for field in message.field:
             change(field)
-    _pool(change).Add(copy)  # type: ignore[no-untyped-call]
+    _pool(change).Add(copy)
 
 
 @cache
@@ -34,5 +34,5 @@ def twin(message_class: Any, change: Change) -> Any:
     """Return a class with the same wire format, with `change` applied to every field."""
     descriptor = message_class.DESCRIPTOR
     _add(descriptor.file, change)
-    found = _pool(change).FindMessageTypeByName(descriptor.full_name)  # type: ignore[no-untyped-call]
+    found = _pool(change).FindMessageTypeByName(descriptor.full_name)
     return message_factory.GetMessageClass(found)

@@ -1,0 +1,45 @@
+"""What the downstream will not take, kept on disk so that it can be sent again."""
+
+from spanguard.spool.database import Row, Spool
+
+
+class SetAside:
+    """Past its size the oldest goes: it was counted as dropped when it came here."""
+
+    def __init__(self, spool: Spool, max_size: int) -> None:
+        self._spool = spool
+        self._max_size = max_size
+        self.last_row = spool.last_id("rejected")
+        self._taken: list[Row] = []
+        self._taken_through = 0
+        self._recount()
+
+    def _recount(self) -> None:
+        backlogs = self._spool.backlogs("rejected")
+        self.items = sum(backlog.items for backlog in backlogs)
+        self._size = sum(backlog.size for backlog in backlogs)
+
+    def take(self, through: int) -> Row | None:
+        """Remove the oldest row, as of the next checkpoint."""
+        row = self._spool.after("rejected", self._taken_through)
+        if row is None or row.id > through:
+            return None
+        self._taken_through = row.id
+        self._taken.append(row._replace(body=b""))
+        self.items -= row.items
+        self._size -= len(row.body)
+        return row
+
+    def write(self, rows: list[Row]) -> None:
+        """Write the changes, inside a transaction. Call `written` once that is committed."""
+        incoming = sum(len(row.body) for row in rows)
+        while self._size + incoming > self._max_size and self.take(self.last_row):
+            pass
+        self._spool.delete("rejected", [row.id for row in self._taken])
+        self._spool.insert("rejected", rows)
+
+    def written(self, rows: list[Row]) -> None:
+        self._taken = []
+        self.last_row += len(rows)
+        self.items += sum(row.items for row in rows)
+        self._size += sum(len(row.body) for row in rows)

@@ -1,0 +1,52 @@
+"""With no downstream: OTLP/JSON lines in the data folder, as `spanguard check` reads them."""
+
+import asyncio
+import os
+import threading
+from pathlib import Path
+from urllib.parse import quote
+
+from spanguard.forward.outcome import Answer, Outcome
+from spanguard.otlp.json_codec import to_json
+from spanguard.otlp.signals import Signal
+from spanguard.otlp.tenants import Tenant
+
+
+class FileSender:
+    """Opens the file for each batch, so that it can be moved or deleted at any time."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._lock = threading.Lock()
+
+    async def send(self, signal: Signal, tenant: Tenant, body: bytes) -> Outcome:
+        suffix = f".{quote(tenant.name, safe='')[:200]}" if tenant.name else ""
+        try:
+            await asyncio.to_thread(self._append, f"{signal.name}{suffix}.jsonl", signal, body)
+        except OSError as error:
+            return Outcome(Answer.LATER, error.strerror or "cannot write")
+        return Outcome(Answer.DELIVERED)
+
+    def _append(self, name: str, signal: Signal, body: bytes) -> None:
+        with self._lock:
+            line = to_json(body, signal) + b"\n"
+            self._folder.mkdir(exist_ok=True)
+            with (self._folder / name).open("a+b") as file:
+                # A crash or a full disk can leave half a line, whose batch is sent again.
+                file.truncate(_end_of_last_line(file.fileno()))
+                file.write(line)
+                file.flush()
+                os.fsync(file.fileno())
+
+    async def close(self) -> None:
+        """No file stays open."""
+
+
+def _end_of_last_line(descriptor: int) -> int:
+    end = os.fstat(descriptor).st_size
+    while end:
+        start = max(0, end - 4096)
+        if (found := os.pread(descriptor, end - start, start).rfind(b"\n")) >= 0:
+            return start + found + 1
+        end = start
+    return 0

@@ -1,0 +1,203 @@
+"""Runs the pipeline on the event loop: its clock, its commits and its timers.
+
+Commits are made on the loop itself. Nothing can be acknowledged while the disk syncs anyway, and
+the requests that arrive meanwhile share the next commit.
+"""
+
+import asyncio
+import logging
+import math
+import sqlite3
+import time
+from collections.abc import Callable, Mapping
+from typing import Final
+
+from spanguard.forward.dispatcher import Dispatcher
+from spanguard.forward.outcome import Sender
+from spanguard.hop.pipeline import Pipeline, Request
+from spanguard.hop.room import Room
+from spanguard.otlp.errors import Unavailable
+from spanguard.otlp.signals import Signal
+from spanguard.spool.database import is_damage
+
+_CHECKPOINT_EVERY: Final = 0.25
+# While nothing happens, only the time is recorded, to tell later how long the hop was down.
+_HEARTBEAT: Final = 2.0
+_IDLE_TICK: Final = 0.5
+# A longer silence of the loop is a stall or a suspended machine, in which nothing was accepted.
+_MAX_STEP: Final = 1.0
+_STALL_IS_TROUBLE: Final = 7.0
+# Small requests from many senders wait this long for each other, to share a sync.
+_LINGER: Final = 0.004
+_LINGER_BELOW: Final = 128 * 1024
+_log = logging.getLogger(__name__)
+
+
+class Engine:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        room: Room,
+        senders: Mapping[Signal, Sender],
+        on_fatal: Callable[[BaseException], None],
+    ) -> None:
+        self.pipeline = pipeline
+        self.room = room
+        self.accepting = False
+        # Whether the last write to the spool succeeded.
+        self.writable = True
+        self.after_checkpoint: list[Callable[[], None]] = []
+        self._loop = asyncio.get_running_loop()
+        self._on_fatal = on_fatal
+        self._dispatcher = Dispatcher(
+            pipeline.outbox, senders, pipeline.budget.outgoing, self.clock, self.poke
+        )
+        self._read_at = time.monotonic()
+        self._checkpoint_at = pipeline.now
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = math.inf
+        self._waiting: list[tuple[Request, asyncio.Future[None]]] = []
+        self._waiting_size = 0
+        self._commit: asyncio.Handle | None = None
+        self._crowded = False
+        self._stopped = False
+
+    def clock(self) -> float:
+        """Advance the pipeline's time, which counts only time spent running."""
+        read_at = time.monotonic()
+        elapsed, self._read_at = read_at - self._read_at, read_at
+        self.pipeline.now += min(elapsed, _MAX_STEP)
+        if elapsed > _STALL_IS_TROUBLE and self.accepting:
+            self.pipeline.refused()
+        return self.pipeline.now
+
+    def start(self) -> None:
+        self._read_at = time.monotonic()
+        self.accepting = True
+        self.poke()
+
+    # ---- Intake ----
+
+    def accept(self, request: Request) -> asyncio.Future[None]:
+        """The future is done once the request may be acknowledged."""
+        future = self._loop.create_future()
+        self._waiting.append((request, future))
+        self._waiting_size += len(request.body)
+        self.room.took(len(request.body))
+        if self._waiting_size > self.pipeline.budget.outgoing // 4:
+            self._store()
+        elif self._commit is None:
+            linger = self._crowded and self._waiting_size < _LINGER_BELOW
+            self._commit = self._loop.call_later(_LINGER if linger else 0, self._store)
+        return future
+
+    def _store(self) -> None:
+        if self._commit is not None:
+            self._commit.cancel()
+        waiting, self._waiting, self._waiting_size, self._commit = self._waiting, [], 0, None
+        self._crowded = len(waiting) > 1
+        requests = [request for request, _ in waiting]
+        self.clock()
+        try:
+            receipts = self.pipeline.store(requests)
+        except sqlite3.Error as error:
+            self._disk_failed(error)
+            for _, future in waiting:
+                if not future.done():
+                    future.set_exception(
+                        Unavailable(f"the spool cannot be written: {error}", "disk")
+                    )
+            return
+        for _, future in waiting:
+            if not future.done():
+                future.set_result(None)
+        try:
+            self.pipeline.admit(requests, receipts)
+            if self.pipeline.outbox.changes.size > self.pipeline.budget.outgoing:
+                self.checkpoint()
+        except Exception as error:
+            self._on_fatal(error)
+        self._wake_at(self.pipeline.now if self.pipeline.outbox.memory else self.pipeline.next_due)
+
+    # ---- Timers ----
+
+    def poke(self) -> None:
+        self._wake_at(self.pipeline.now)
+
+    def _wake_at(self, due: float) -> None:
+        if due < self._timer_due and not self._stopped:
+            if self._timer is not None:
+                self._timer.cancel()
+            self._timer_due = due
+            # The loop's timers have millisecond steps, and may fire that much early.
+            delay = due - self.pipeline.now
+            self._timer = self._loop.call_later(delay + 0.001 if delay > 0 else 0, self._tick)
+
+    def _tick(self) -> None:
+        self._timer, self._timer_due = None, math.inf
+        pipeline = self.pipeline
+        try:
+            now = self.clock()
+            pipeline.step()
+            # Intake gets a turn between steps, but expiry never falls far behind for it.
+            while pipeline.next_due < now - _MAX_STEP and time.monotonic() < self._read_at + 0.1:
+                pipeline.step()
+            since = now - self._checkpoint_at
+            urgent = pipeline.outbox.changes.size > pipeline.budget.outgoing and self.writable
+            if urgent or since >= _HEARTBEAT or (since >= _CHECKPOINT_EVERY and pipeline.unsaved):
+                self.checkpoint()
+            retry_at = self._dispatcher.pump()
+        except Exception as error:
+            self._on_fatal(error)
+            return
+        idle = _IDLE_TICK if not pipeline.unsaved else _CHECKPOINT_EVERY
+        self._wake_at(min(pipeline.next_due, retry_at, now + idle))
+
+    def checkpoint(self) -> None:
+        self._checkpoint_at = self.pipeline.now
+        try:
+            self.pipeline.checkpoint()
+            self.pipeline.outbox.forget_idle_lanes()
+            self.room.measure()
+        except sqlite3.Error as error:
+            self._disk_failed(error)
+            return
+        if not self.writable:
+            _log.info("the spool can be written again")
+        self.writable = True
+        for listener in self.after_checkpoint:
+            listener()
+
+    def _disk_failed(self, error: sqlite3.Error) -> None:
+        if is_damage(error):
+            self._on_fatal(error)
+        elif self.writable:
+            _log.error("the spool cannot be written (%s); senders are told to retry", error)
+        self.writable = False
+
+    # ---- Stopping ----
+
+    async def drain(self, timeout: float) -> None:
+        """Deliver what can be delivered in the time, and leave the rest in the spool."""
+        if self._waiting:
+            self._store()
+        self.clock()
+        self.pipeline.drain()
+        deadline = time.monotonic() + timeout
+        while time.monotonic() < deadline:
+            self.checkpoint()
+            self._dispatcher.pump()
+            lanes = self.pipeline.outbox.lanes.values()
+            # A downstream that has failed several times over will not be back in time.
+            hopeful = any((lane.queue or lane.stored_rows) and lane.failures < 3 for lane in lanes)
+            if not hopeful and not self._dispatcher.busy:
+                break
+            await asyncio.sleep(0.02)
+        await self.stop()
+        self.pipeline.checkpoint(final=True)
+
+    async def stop(self) -> None:
+        self._stopped = True
+        if self._timer is not None:
+            self._timer.cancel()
+        await self._dispatcher.close()

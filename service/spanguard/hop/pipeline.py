@@ -1,0 +1,282 @@
+"""The hop without sockets or clocks: requests and the time go in, batches and findings come out.
+
+Two kinds of commit keep it whole through a crash:
+- `store` adds requests to the inbox, before they are acknowledged.
+- `checkpoint` writes everything else at once: dossiers, findings, counters, batches that wait,
+  and the deletion of the inbox rows that nothing depends on any more.
+
+A restart feeds the remaining inbox rows through the window again. Spans that were judged before
+are recognised by their dossier, so they can be sent twice but are never checked twice.
+"""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from typing import Final, NamedTuple
+
+from spanguard.facts.logs import notes_in
+from spanguard.forward.outbox import Outbox
+from spanguard.hop import state
+from spanguard.hop.budget import Budget
+from spanguard.hop.inbox import Inbox
+from spanguard.metrics.exposition import held
+from spanguard.metrics.tally import Tally
+from spanguard.otlp.envelopes import unpack
+from spanguard.otlp.errors import Refusal
+from spanguard.otlp.signals import LOGS, SIGNALS, TRACES, Signal
+from spanguard.otlp.tenants import Tenant
+from spanguard.settings.catalogue import Settings
+from spanguard.spool.database import Row, Spool
+from spanguard.store.journal import Journal
+from spanguard.validate.others import sound_body
+from spanguard.validate.traces import Traces, parse_traces
+from spanguard.window.decisions import Decisions
+from spanguard.window.dossier import Dossier
+from spanguard.window.examiner import Examiner
+from spanguard.window.footprints import Footprints, Slots
+from spanguard.window.held import Receipt
+from spanguard.window.window import Waits, Window
+
+# How long released spans wait for others to share their batch.
+_BATCH_WAIT: Final = 0.2
+# SDKs give up on a request after about this long, and send a span up to that long after its end.
+_SENDER_PATIENCE: Final = 7.0
+_EXPORT_DELAY: Final = 10.0
+_CARRY_EVERY: Final = 5.0
+_SAVE_KNOWLEDGE_EVERY: Final = 10.0
+_log = logging.getLogger(__name__)
+
+
+class Request(NamedTuple):
+    """A valid request that holds at least one item, or whose spans were all rejected."""
+
+    signal: Signal
+    tenant: Tenant
+    body: bytes
+    items: int
+    traces: Traces | None
+
+
+def validated(signal: Signal, tenant: Tenant, body: bytes) -> Request:
+    if signal is TRACES:
+        traces = parse_traces(body)
+        return Request(signal, tenant, traces.body, traces.count, traces)
+    body = sound_body(signal, body)
+    return Request(signal, tenant, body, sum(len(items) for _, items in unpack(body)[0]), None)
+
+
+class Pipeline:
+    def __init__(
+        self, settings: Settings, spool: Spool, slots: Slots, wall_clock: Callable[[], float]
+    ) -> None:
+        stored = spool.state()
+        self._state = saved = state.read_hop(stored)
+        self.now = saved.now
+        self.spool = spool
+        self.observing = settings.mode == "observe"
+        self.budget = budget = Budget(settings.memory_limit, settings.disk_limit)
+        self.tally = Tally(settings.max_agents)
+        self.counts = self.tally.counts
+        self.journal = Journal(spool, budget.journal, self.counts)
+        self.examiner = Examiner(
+            settings.policy(),
+            settings.grace,
+            settings.remember,
+            spool,
+            Footprints(slots, settings.remember, self.now),
+            saved.trouble,
+            self._decided,
+        )
+        waits = Waits(settings.settle, settings.grace, settings.max_hold, settings.max_trace_size)
+        self.window = Window(waits, self.examiner, self.flush)
+        self.inbox = Inbox(spool, saved.last_inbox_row)
+        self.outbox = Outbox(spool, settings.forward_concurrency, budget.rejected, self.counts)
+        self._settings = settings
+        self._wall_clock = wall_clock
+        self._flush_at = math.inf
+        self._carried_at = self._knowledge_saved_at = self.now
+        state.restore(stored, self.tally, self.examiner.knowledge)
+        self.examiner.shelf.restore(spool.pages())
+        self._reconcile()
+
+    # ---- Starting ----
+
+    def _reconcile(self) -> None:
+        """Make received = forwarded + held + dropped agree with what the spool really holds."""
+        spool, counts = self.spool, self.counts
+        for backlog in spool.backlogs("inbox", after=self._state.last_inbox_row):
+            counts[f"{backlog.signal.name}/received"] += backlog.items
+        backlogs = spool.backlogs("inbox") + spool.backlogs("outbox")
+        for name, signal in SIGNALS.items():
+            surplus = sum(b.items for b in backlogs if b.signal is signal) - held(counts, name)
+            if not self._state.wall_time:
+                counts[f"{name}/received"] += surplus
+                continue
+            if surplus < 0:
+                counts[f"{name}/dropped/{'observe' if self.observing else 'damaged'}"] -= surplus
+            if signal is TRACES:
+                counts["spans_replayed"] += max(0, surplus - counts["traces/surplus"])
+            counts[f"{name}/surplus"] = max(0, surplus)
+
+    def note_downtime(self, *, lost_state: bool = False) -> None:
+        """Senders may have given up on spans while the hop was down."""
+        since, until = self._state.wall_time, self._wall_clock()
+        if lost_state:
+            self.examiner.trouble.add(0, int(until * 1e9), self.now)
+        elif since and (self.observing or until - since > _SENDER_PATIENCE):
+            since -= _EXPORT_DELAY + (self._settings.max_hold if self.observing else 0)
+            self.examiner.trouble.add(int(since * 1e9), int(until * 1e9), self.now)
+        self.examiner.started_at = self.now
+
+    def replay(self) -> None:
+        """Feed the inbox through the window again."""
+        last, after = self.inbox.last_row, 0
+        while (row := self.spool.after("inbox", after)) and row.id <= last:
+            after = row.id
+            receipt = self.inbox.receipt(row.id, row.items, self.now)
+            try:
+                self._admit(validated(row.signal, row.tenant, row.body), receipt)
+            except Refusal as error:
+                _log.error("a request in the spool is damaged and is set aside: %s", error)
+                self.outbox.set_aside_damaged(row, receipt)
+                self.refused()
+            if self.outbox.changes.size > self.budget.outgoing:
+                self.checkpoint()
+
+    # ---- In ----
+
+    def store(self, requests: Sequence[Request]) -> list[Receipt]:
+        """Commit requests, which may then be acknowledged. Pass each on to `admit`."""
+        if self.observing:
+            receipts = [Receipt(0, r.items, r.items, self.now) for r in requests]
+        else:
+            wall_time = self._wall_clock()
+            rows = [
+                Row(number, r.signal, r.tenant, r.items, wall_time, r.body)
+                for number, r in enumerate(requests, self.inbox.last_row + 1)
+            ]
+            with self.spool.transaction():
+                self.spool.insert("inbox", rows)
+            receipts = [self.inbox.receipt(row.id, row.items, self.now) for row in rows]
+        for request in requests:
+            self.counts[f"{request.signal.name}/received"] += request.items
+        return receipts
+
+    def admit(self, requests: Sequence[Request], receipts: Sequence[Receipt]) -> None:
+        for request, receipt in zip(requests, receipts, strict=True):
+            self._admit(request, receipt)
+
+    def _admit(self, request: Request, receipt: Receipt) -> None:
+        signal, tenant, body, items, traces = request
+        if traces is not None:
+            self.window.admit(traces.groups, tenant, receipt, self.now)
+        elif self.observing and not receipt.row:
+            self.counts[f"{signal.name}/dropped/observe"] += items
+        else:
+            self.outbox.add(signal, tenant, body, {receipt: items}, self.now)
+        if signal is LOGS:
+            try:
+                self.window.note(notes_in(body), tenant, self.now)
+            except Exception as error:
+                self.examiner.count_failure(b"", error)
+        if self.window.size > self.budget.window:
+            self.shed(self.budget.window * 9 // 10)
+        self.outbox.store_waiting(self.now, self.budget.outgoing)
+
+    def refused(self) -> None:
+        """A request that may have held spans was turned away."""
+        self.examiner.trouble.refused_at = self.now
+
+    def shed(self, size: int) -> None:
+        self.counts["spans_left_early"] += self.window.shrink(size, self.now)
+
+    # ---- Time ----
+
+    @property
+    def next_due(self) -> float:
+        if self.window.leaving and self._flush_at == math.inf:
+            self._flush_at = self.now + _BATCH_WAIT
+        return min(self.window.next_due, self._flush_at)
+
+    def step(self) -> None:
+        """Do some of what is due at `now`."""
+        self.window.step(self.now)
+        if self._flush_at <= self.now:
+            self.flush()
+
+    def _decided(self, decisions: Decisions, dossier: Dossier) -> None:
+        wall_time = self._wall_clock()
+        self.tally.add(decisions, wall_time)
+        if decisions.raised or decisions.resolved:
+            self.journal.add(decisions, dossier.facts, wall_time)
+
+    # ---- Out ----
+
+    def flush(self) -> None:
+        """Put the spans that have left the window into batches."""
+        window = self.window
+        parcels, window.leaving, window.leaving_size = window.leaving, [], 0
+        self._flush_at = math.inf
+        if self.observing:
+            # Only what an earlier run in forward mode left in the spool is still owed to anybody.
+            for parcel in parcels:
+                if not parcel.receipt.row:
+                    self.counts["traces/dropped/observe"] += len(parcel.leaving)
+                    parcel.leaving = []
+            parcels = [parcel for parcel in parcels if parcel.leaving]
+        self.outbox.add_spans(parcels, self.now)
+        window.batch_size = self.outbox.batch_size
+        if self.outbox.memory > self.budget.outgoing:
+            self.outbox.store_waiting(self.now, self.budget.outgoing)
+
+    def drain(self) -> None:
+        """Let every span leave. What is outstanding is decided after the next start."""
+        self.window.shrink(-1, self.now)
+        self.flush()
+
+    def checkpoint(self, *, final: bool = False) -> None:
+        now, wall_time, examiner = self.now, self._wall_clock(), self.examiner
+        shelf, knowledge = examiner.shelf, examiner.knowledge
+        self.window.save()
+        self.outbox.store_waiting(now, -1 if final else self.budget.outgoing)
+        examiner.trim(now, wall_time, self.budget.remembered_memory, self.budget.remembered_disk)
+        if now >= self._carried_at + _CARRY_EVERY:
+            self._carried_at = now
+            before = now - self._settings.settle - _CARRY_EVERY
+            self.inbox.carry_stragglers(self.window, before, now, wall_time)
+        self.counts["check_failures"] += examiner.failures - examiner.failures_counted
+        examiner.failures_counted = examiner.failures
+        # A baseline that is a few seconds old is as good, and is much larger than a counter.
+        learnt = final or now >= self._knowledge_saved_at + _SAVE_KNOWLEDGE_EVERY
+        saved = state.HopState(
+            now, wall_time, self.inbox.last_row, dict(self.counts), examiner.trouble
+        )
+        pages = shelf.new_pages(now)
+        with self.spool.transaction():
+            self.spool.delete("shelf", shelf.discarded)
+            self.inbox.write()
+            self.outbox.write(wall_time)
+            self.journal.write()
+            self.spool.add_pages(page for page, _ in pages)
+            self.spool.set_state(state.changes(saved, self.tally, knowledge if learnt else None))
+        self._state = saved
+        shelf.saved(pages)
+        self.inbox.written()
+        self.outbox.written()
+        self.journal.written()
+        self.tally.unsaved.clear()
+        if learnt:
+            self._knowledge_saved_at = now
+            knowledge.unsaved.clear()
+
+    @property
+    def unsaved(self) -> bool:
+        """Whether a checkpoint would record more than the time."""
+        return bool(
+            self.tally.unsaved
+            or self.outbox.changes.finished
+            or self.outbox.changes.store
+            or self.examiner.shelf.unsaved_size
+            or self.journal.changed
+            or self.counts != self._state.counts
+        )

@@ -1,0 +1,142 @@
+"""Starts the hop's parts in order, and stops them in the reverse."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal as signals
+import socket
+import ssl
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack
+
+from spanguard import __version__
+from spanguard.admin.app import admin_app
+from spanguard.forward import tls
+from spanguard.forward.endpoint import endpoint_for
+from spanguard.hop.engine import Engine
+from spanguard.hop.room import Room, tune_allocator
+from spanguard.hop.rules import RuleWatcher
+from spanguard.hop.startup import open_pipeline, open_senders
+from spanguard.metrics.exposition import held
+from spanguard.otlp.signals import SIGNALS
+from spanguard.receive.http_server import HttpServer, bind
+from spanguard.receive.intake import Intake
+from spanguard.receive.over_grpc import grpc_server
+from spanguard.receive.over_http import HttpIntake
+from spanguard.settings.catalogue import Settings
+from spanguard.settings.load import SettingError
+from spanguard.settings.units import Address
+from spanguard.spool.damage import marker
+from spanguard.spool.database import is_damage
+from spanguard.spool.folder import Folder
+
+_log = logging.getLogger(__name__)
+
+
+def _bind(address: Address, flag: str) -> socket.socket:
+    try:
+        return bind(address)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise SettingError(
+            f"cannot listen on {address}: {cause}; choose another with {flag}"
+        ) from None
+
+
+def _tls(settings: Settings, client_ca: str) -> ssl.SSLContext | None:
+    if not (settings.tls_cert or settings.tls_key or client_ca):
+        return None
+    if not settings.tls_cert and not settings.tls_key:
+        raise SettingError("--tls-client-ca needs --tls-cert and --tls-key")
+    return tls.context(
+        server=True, ca=client_ca, cert=settings.tls_cert, key=settings.tls_key, settings="--tls"
+    )
+
+
+class Server:
+    def __init__(
+        self,
+        settings: Settings,
+        environment: Mapping[str, str],
+        config: tuple[str, Callable[[], Settings]] | None = None,
+    ) -> None:
+        """`config` is the settings file, and how to read the settings again when it changes."""
+        self.settings = settings
+        self.on_ready: Callable[[], None] | None = None
+        self._config = config
+        self._endpoints = {s: endpoint_for(s, settings, environment) for s in SIGNALS.values()}
+        self._stop = asyncio.Event()
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def _fail(self, error: BaseException) -> None:
+        """Stop without a checkpoint. The next start resumes from the last good one."""
+        _log.critical("the hop stops; acknowledged spans stay in the spool", exc_info=error)
+        if is_damage(error):
+            marker(self._folder.spool).touch()
+        os._exit(1)
+
+    async def run(self) -> None:
+        settings, loop = self.settings, asyncio.get_running_loop()
+        for number in (signals.SIGTERM, signals.SIGINT):
+            loop.add_signal_handler(number, self.stop)
+        tune_allocator()
+        intake_tls, admin_tls = _tls(settings, settings.tls_client_ca), _tls(settings, "")
+        async with AsyncExitStack() as stack:
+            # gRPC binds its own socket, but says less about why it cannot.
+            probe = _bind(settings.grpc_listen, "--grpc-listen")
+            with probe:
+                http_socket = stack.enter_context(_bind(settings.http_listen, "--http-listen"))
+                admin_socket = stack.enter_context(_bind(settings.admin_listen, "--admin-listen"))
+            engine = self._open(stack)
+            intake = Intake(engine, settings)
+            timeout = float(settings.client_timeout)
+            admin = HttpServer(admin_app(engine, settings), admin_socket, admin_tls, timeout)
+            http = HttpServer(HttpIntake(intake), http_socket, intake_tls, timeout)
+            grpc = grpc_server(intake, settings)
+            engine.start()
+            await asyncio.gather(grpc.start(), http.start())
+            await admin.start()
+            stack.push_async_callback(admin.stop)
+            self._announce()
+            # What exists now stays for good, and the hot path makes no cycles.
+            gc.freeze()
+            gc.set_threshold(20_000, 20, 100)
+            if self.on_ready is not None:
+                self.on_ready()
+            await self._stop.wait()
+            _log.info("stopping")
+            engine.accepting = False
+            await asyncio.gather(grpc.stop(3), http.stop())
+            await engine.drain(settings.drain_timeout)
+            _log.info("stopped; %d spans stay in the spool", held(engine.pipeline.counts, "traces"))
+
+    def _open(self, stack: AsyncExitStack) -> Engine:
+        settings = self.settings
+        self._folder = folder = Folder(settings.data_dir)
+        stack.callback(folder.close)
+        senders = open_senders(self._endpoints, folder, announce=settings.mode == "forward")
+        pipeline = open_pipeline(settings, folder)
+        stack.callback(pipeline.spool.close)
+        engine = Engine(pipeline, Room(pipeline, folder, settings.max_tenants), senders, self._fail)
+        loop = asyncio.get_running_loop()
+        if self._config is None:
+            loop.add_signal_handler(signals.SIGHUP, _log.info, "there is no --config to reload")
+        else:
+            rules = RuleWatcher(*self._config, pipeline.examiner)
+            engine.after_checkpoint.append(rules.poll)
+            loop.add_signal_handler(signals.SIGHUP, rules.reload)
+        return engine
+
+    def _announce(self) -> None:
+        settings = self.settings
+        if settings.mode == "observe":
+            _log.info("observe mode: spans are judged, and neither spooled nor forwarded")
+        _log.info(
+            "spanguard %s is ready: OTLP/gRPC on %s, OTLP/HTTP on %s, metrics and findings at "
+            "%s://%s/, data in %s",
+            *(__version__, settings.grpc_listen, settings.http_listen),
+            *("https" if settings.tls_cert else "http", settings.admin_listen, self._folder.path),
+        )

@@ -1,0 +1,52 @@
+"""Copies out what `/metrics` shows."""
+
+import time
+
+from msgspec import structs
+
+from spanguard.hop.engine import Engine
+from spanguard.metrics.exposition import Snapshot
+
+_A_YEAR = 365 * 86400.0
+
+
+def take_snapshot(engine: Engine, *, store_up: bool) -> Snapshot:
+    # Only committed counters are shown. One that fell back after a crash would read as a reset,
+    # and Prometheus would count its whole value as new.
+    now = engine.clock()
+    pipeline, room = engine.pipeline, engine.room
+    if pipeline.unsaved:
+        engine.checkpoint()
+    window, examiner, spool = pipeline.window, pipeline.examiner, pipeline.spool
+    ages = [0.0]
+    if (arrival := window.oldest_arrival()) is not None:
+        ages.append(now - arrival)
+    if (stored := spool.oldest_waiting()) is not None:
+        ages.append(time.time() - stored)
+    gauges = {
+        "window_spans": window.held_spans,
+        "window_traces": len(window.traces),
+        "oldest_held_span_age_seconds": max(ages),
+        "backlog_bytes": sum(lane.stored_size for lane in pipeline.outbox.lanes.values()),
+        "set_aside_items": pipeline.outbox.set_aside.items,
+        "disk_used_bytes": room.disk_used,
+        "disk_free_bytes": room.disk_free,
+        "outage_capacity_seconds": min(_A_YEAR, room.disk_free / max(room.rate, 1.0)),
+        "memory_limit_bytes": pipeline.budget.memory,
+        "remembered_traces": len(examiner.shelf.index),
+        "remember_horizon_seconds": examiner.horizon(now),
+        "store_up": store_up,
+        "store_backlog_bytes": pipeline.journal.size,
+    }
+    agents = [
+        structs.replace(
+            counts,
+            runs=dict(counts.runs),
+            findings=dict(counts.findings),
+            resolved=dict(counts.resolved),
+            exemplars=dict(counts.exemplars),
+        )
+        for counts in pipeline.tally.agents.values()
+    ]
+    mode = "observe" if pipeline.observing else "forward"
+    return Snapshot(mode, pipeline.counts.copy(), gauges, agents)

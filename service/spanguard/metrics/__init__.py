@@ -1,0 +1,1 @@
+"""Counts what the hop does, and exposes it to Prometheus."""

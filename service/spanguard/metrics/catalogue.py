@@ -1,0 +1,91 @@
+"""Every metric. The exposition and the metrics reference both come from here."""
+
+from typing import Final, Literal, NamedTuple
+
+PREFIX: Final = "spanguard_"
+AGENT: Final = ("service_name", "agent")
+
+
+class Metric(NamedTuple):
+    name: str
+    type: Literal["counter", "gauge"]
+    labels: tuple[str, ...]
+    help: str
+
+
+def _counter(name: str, labels: tuple[str, ...], says: str) -> Metric:
+    return Metric(f"{name}_total", "counter", labels, says)
+
+
+def _gauge(name: str, labels: tuple[str, ...], says: str) -> Metric:
+    return Metric(name, "gauge", labels, says)
+
+
+INTEGRITY: Final = (
+    _counter("runs", (*AGENT, "verdict", "reason"), "Runs by their first verdict."),
+    _counter("tool_calls", (*AGENT, "outcome"), "Tool calls by their first outcome."),
+    _counter("findings", (*AGENT, "kind", "severity"), "Findings raised."),
+    _counter(
+        "findings_resolved",
+        (*AGENT, "kind", "by"),
+        "Findings closed by a late span, a reclassification, a backfill or a rule.",
+    ),
+    _counter(
+        "tool_turns",
+        (*AGENT, "covered"),
+        "Turns that asked for tools, by whether spans cover them.",
+    ),
+    _counter("tool_spans", AGENT, "Tool spans that belong to a run."),
+    _counter(
+        "unaccounted_seconds", AGENT, "Time that no child covers, in runs with a missing tool span."
+    ),
+    _gauge("last_run_timestamp_seconds", AGENT, "When the latest run was judged."),
+)
+FLOW: Final = (
+    _counter("spans_received", (), "Spans accepted. Equals forwarded + held + dropped."),
+    _counter("spans_forwarded", (), "Spans that the downstream has taken, each counted once."),
+    _gauge("spans_held", (), "Spans in the window or waiting for the downstream."),
+    _counter(
+        "spans_dropped",
+        ("reason",),
+        "Spans that the downstream `rejected` or turned down by `partial_success`, that were in a "
+        "`damaged` spool, or that were only there to `observe`.",
+    ),
+    _counter("spans_invalid", (), "Malformed spans rejected at intake through `partial_success`."),
+    _counter("spans_repaired", (), "Spans whose invalid text was replaced."),
+    _counter("spans_left_early", (), "Spans that left the window early for want of memory."),
+    _counter("spans_replayed", (), "Spans sent twice because a crash came before their release."),
+    _counter("requests_refused", ("reason",), "Requests that were not accepted."),
+    _counter(
+        "relayed",
+        ("signal", "state"),
+        "Log records and metrics `received`, `forwarded`, `dropped`.",
+    ),
+    _counter("forward_attempts", ("result",), "Batches sent, by the downstream's answer."),
+)
+HEALTH: Final = (
+    _gauge("window_spans", (), "Spans in the window."),
+    _gauge("window_traces", (), "Traces in the window."),
+    _gauge("oldest_held_span_age_seconds", (), "How long the oldest held span has waited."),
+    _gauge("backlog_bytes", (), "Batches on disk that wait for the downstream."),
+    _gauge("set_aside_items", (), "Rejected spans, log records and metrics that can be resent."),
+    _gauge("disk_used_bytes", (), "What the data folder holds."),
+    _gauge("disk_free_bytes", (), "What the data folder may still take."),
+    _gauge(
+        "outage_capacity_seconds",
+        (),
+        "How long a downstream outage the disk can still take at the recent rate of intake.",
+    ),
+    _gauge("memory_limit_bytes", (), "The limit on `process_resident_memory_bytes`."),
+    _gauge("remembered_traces", (), "GenAI traces whose facts are kept."),
+    _gauge("remember_horizon_seconds", (), "How far back they reach; at most `--remember`."),
+    _counter("check_failures", (), "Exceptions in a check. The trace left unmarked."),
+    _counter("spool_damaged", (), "Times that the spool was set aside as damaged."),
+    _counter(
+        "findings_unstored", ("reason",), "Findings counted but not stored: `sampled` or `flood`."
+    ),
+    _gauge("store_up", (), "Whether the findings store can be written."),
+    _gauge("store_backlog_bytes", (), "Findings in the spool that wait for the store."),
+    _gauge("build_info", ("version", "mode"), "Always 1."),
+)
+METRICS: Final = {metric.name: metric for metric in (*INTEGRITY, *FLOW, *HEALTH)}

@@ -1,0 +1,124 @@
+"""Turns a snapshot of the counters into Prometheus's formats. Safe to run on another thread."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.metrics_core import Metric as Family
+from prometheus_client.registry import Collector
+from prometheus_client.samples import Exemplar, Sample
+
+from spanguard import __version__
+from spanguard.checks.catalogue import DETACHED, KINDS, LOST, OUTCOMES, REASONS
+from spanguard.forward.outcome import Answer
+from spanguard.metrics.catalogue import METRICS, PREFIX
+from spanguard.metrics.tally import AgentCounts
+from spanguard.otlp.errors import REFUSAL_REASONS
+from spanguard.window.decisions import RESOLUTIONS
+
+DROP_REASONS = ("rejected", "partial_success", "damaged", "observe")
+_PLAIN_COUNTERS = ("spans_invalid", "spans_repaired", "spans_left_early", "spans_replayed")
+_NO_RUNS = dict.fromkeys(("ok/", "violated/", *(f"inconclusive/{r}" for r in REASONS)), 0)
+_NO_FINDINGS = {f"{kind.name}/{kind.severity}": 0 for kind in KINDS.values()}
+# Only what alerts subtract needs a series before its first event.
+_NONE_RESOLVED = {(kind.name, by): 0 for kind in (LOST, DETACHED) for by in RESOLUTIONS}
+
+# A metric's name, its label values, its value, and the trace id and time of its exemplar.
+Point = tuple[str, tuple[str, ...], float, tuple[str, float] | None]
+
+
+class Snapshot(NamedTuple):
+    mode: str
+    counts: Counter[str]
+    gauges: dict[str, float]
+    agents: list[AgentCounts]
+
+
+def dropped(counts: Counter[str], signal: str) -> int:
+    return sum(counts[f"{signal}/dropped/{reason}"] for reason in DROP_REASONS)
+
+
+def held(counts: Counter[str], signal: str) -> int:
+    return counts[f"{signal}/received"] - counts[f"{signal}/forwarded"] - dropped(counts, signal)
+
+
+def _flow(snapshot: Snapshot) -> Iterator[tuple[str, tuple[str, ...], float]]:
+    counts = snapshot.counts
+    yield "spans_received_total", (), counts["traces/received"]
+    yield "spans_forwarded_total", (), counts["traces/forwarded"]
+    yield "spans_held", (), held(counts, "traces")
+    for reason in DROP_REASONS:
+        yield "spans_dropped_total", (reason,), counts[f"traces/dropped/{reason}"]
+    for name in (*_PLAIN_COUNTERS, "check_failures", "spool_damaged"):
+        yield f"{name}_total", (), counts[name]
+    for reason in REFUSAL_REASONS:
+        yield "requests_refused_total", (reason,), counts[f"refused/{reason}"]
+    for signal in ("logs", "metrics"):
+        for state in ("received", "forwarded"):
+            yield "relayed_total", (signal, state), counts[f"{signal}/{state}"]
+        yield "relayed_total", (signal, "dropped"), dropped(counts, signal)
+    for answer in Answer:
+        yield "forward_attempts_total", (answer.value,), counts[f"attempts/{answer.value}"]
+    for reason in ("sampled", "flood"):
+        yield "findings_unstored_total", (reason,), counts[f"unstored/{reason}"]
+    for name, value in snapshot.gauges.items():
+        yield name, (), value
+    yield "build_info", (__version__, snapshot.mode), 1
+
+
+def _integrity(counts: AgentCounts) -> Iterator[Point]:
+    who, exemplars = (counts.service, counts.agent), counts.exemplars
+    for key, value in (_NO_RUNS | counts.runs).items():
+        verdict, reason = key.split("/")
+        yield "runs_total", (*who, verdict, reason), value, exemplars.get(verdict)
+    for outcome in OUTCOMES:
+        exemplar = exemplars.get(f"tool_span_{outcome}")
+        yield "tool_calls_total", (*who, outcome), getattr(counts, outcome), exemplar
+    for key, value in (_NO_FINDINGS | counts.findings).items():
+        kind, severity = key.split("/")
+        yield "findings_total", (*who, kind, severity), value, exemplars.get(kind)
+    resolved = dict(_NONE_RESOLVED)
+    for key, value in counts.resolved.items():
+        kind, by = key.split("/")
+        resolved[kind, by] = value
+    for labels, value in resolved.items():
+        yield "findings_resolved_total", (*who, *labels), value, None
+    yield "tool_turns_total", (*who, "true"), counts.covered_turns, None
+    yield "tool_turns_total", (*who, "false"), counts.uncovered_turns, None
+    yield "tool_spans_total", who, counts.tool_spans, None
+    yield "unaccounted_seconds_total", who, counts.unaccounted, None
+    yield "last_run_timestamp_seconds", who, counts.last_run, None
+
+
+class _Collector(Collector):
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+
+    def _points(self) -> Iterator[Point]:
+        yield from ((*point, None) for point in _flow(self._snapshot))
+        for counts in self._snapshot.agents:
+            yield from _integrity(counts)
+
+    def collect(self) -> Iterator[Family]:
+        families = {
+            name: Family(PREFIX + name.removesuffix("_total"), m.help.replace("`", ""), m.type)
+            for name, m in METRICS.items()
+        }
+        for name, values, value, example in self._points():
+            labels = dict(zip(METRICS[name].labels, values, strict=True))
+            exemplar = (
+                Exemplar({"trace_id": example[0]}, 1, example[1]) if example and value else None
+            )
+            families[name].samples.append(Sample(PREFIX + name, labels, value, None, exemplar))
+        return iter(families.values())
+
+
+def expose(snapshot: Snapshot, accept: str) -> tuple[bytes, str]:
+    """Return the body and its content type. Exemplars need OpenMetrics to be accepted."""
+    registry = CollectorRegistry()
+    registry.register(_Collector(snapshot))
+    ProcessCollector(registry=registry)
+    encode, content_type = choose_encoder(accept)
+    return encode(registry), content_type

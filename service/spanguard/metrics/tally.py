@@ -1,0 +1,97 @@
+"""The counters that are kept per service and agent. They are stored, so they survive restarts."""
+
+from collections import Counter
+from typing import Final
+
+from msgspec import Struct
+
+from spanguard.checks.report import Finding
+from spanguard.window.decisions import Decisions
+
+OVERFLOW: Final = "_other"
+# An agent that has been silent this long gives up its series when a new one needs room.
+_SILENT_SECONDS: Final = 7 * 86400
+
+Labels = tuple[str, str]
+
+
+class AgentCounts(Struct):
+    """Dictionary keys are label values, joined by a slash."""
+
+    service: str
+    agent: str
+    runs: dict[str, int] = {}
+    matched: int = 0
+    lost: int = 0
+    detached: int = 0
+    unconfirmed: int = 0
+    exempt: int = 0
+    covered_turns: int = 0
+    uncovered_turns: int = 0
+    tool_spans: int = 0
+    unaccounted: float = 0.0
+    last_run: float = 0.0
+    findings: dict[str, int] = {}
+    resolved: dict[str, int] = {}
+    # The latest trace id and its time, by kind of finding or by "violated".
+    exemplars: dict[str, tuple[str, float]] = {}
+
+
+class Tally:
+    def __init__(self, max_agents: int) -> None:
+        self.agents: dict[Labels, AgentCounts] = {}
+        self.unsaved: set[Labels] = set()
+        # Counters without a service, keyed by what they count.
+        self.counts: Counter[str] = Counter()
+        self._max_agents = max_agents
+        self._full_until = 0.0
+
+    def of(self, service: str, agent: str, wall_time: float) -> AgentCounts:
+        labels = service, agent
+        if labels not in self.agents:
+            if len(self.agents) >= self._max_agents and not self._make_room(wall_time):
+                labels = OVERFLOW, OVERFLOW
+            if labels not in self.agents:
+                self.agents[labels] = AgentCounts(*labels)
+        self.unsaved.add(labels)
+        return self.agents[labels]
+
+    def _make_room(self, wall_time: float) -> bool:
+        if wall_time < self._full_until:
+            return False
+        self._full_until = wall_time + 3600
+        for labels, counts in list(self.agents.items()):
+            if counts.last_run < wall_time - _SILENT_SECONDS and labels not in self.unsaved:
+                del self.agents[labels]
+                self.unsaved.add(labels)
+        return len(self.agents) < self._max_agents
+
+    def add(self, decisions: Decisions, wall_time: float) -> None:
+        for verdict in decisions.verdicts:
+            counts = self.of(verdict.service, verdict.agent, wall_time)
+            key = "violated/" if verdict.violated else f"{verdict.name}/{verdict.reason}"
+            counts.runs[key] = counts.runs.get(key, 0) + 1
+            counts.matched += verdict.matched
+            counts.covered_turns += verdict.covered_turns
+            counts.uncovered_turns += verdict.uncovered_turns
+            counts.tool_spans += verdict.tool_spans
+            counts.lost += verdict.lost
+            counts.detached += verdict.detached
+            counts.unconfirmed += verdict.unconfirmed
+            counts.exempt += verdict.exempt
+            counts.unaccounted += verdict.unaccounted / 1e9
+            counts.last_run = wall_time
+        for finding in decisions.raised:
+            counts = self.of(finding.service, finding.agent or "", wall_time)
+            key = f"{finding.kind}/{finding.severity}"
+            counts.findings[key] = counts.findings.get(key, 0) + 1
+            if finding.severity == "error":
+                exemplar = finding.trace_id, wall_time
+                counts.exemplars[finding.kind] = counts.exemplars["violated"] = exemplar
+        for finding, by in decisions.resolved:
+            self.resolve(finding, by, wall_time)
+
+    def resolve(self, finding: Finding, by: str, wall_time: float) -> None:
+        counts = self.of(finding.service, finding.agent or "", wall_time)
+        key = f"{finding.kind}/{by}"
+        counts.resolved[key] = counts.resolved.get(key, 0) + 1

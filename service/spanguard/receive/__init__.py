@@ -1,0 +1,1 @@
+"""The OTLP listeners. Both hand each request to `intake`."""

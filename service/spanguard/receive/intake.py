@@ -1,0 +1,96 @@
+"""What happens to a request between its last byte and its answer, on either transport."""
+
+import hmac
+import logging
+import time
+from collections.abc import Mapping
+from typing import Final
+
+from spanguard.hop.engine import Engine
+from spanguard.hop.pipeline import validated
+from spanguard.otlp.errors import Refusal, TooLarge, Unauthenticated, Unavailable
+from spanguard.otlp.json_codec import to_protobuf
+from spanguard.otlp.signals import Signal
+from spanguard.otlp.tenants import Tenant, tenant_of
+from spanguard.settings.catalogue import Settings
+
+RETRY_AFTER: Final = 1
+# Memory at the peak of parsing and storing a request, in multiples of its size.
+_PROTOBUF_PEAK: Final = 4
+_JSON_PEAK: Final = 10
+_LOG_EVERY: Final = 30.0
+_NO_TROUBLE: Final = ("shutdown", "slow_client")
+_log = logging.getLogger(__name__)
+
+# How many spans were rejected singly, and why.
+Partial = tuple[int, str]
+
+
+def bearer_matches(header: str, token: str) -> bool:
+    scheme, _, given = header.partition(" ")
+    return scheme.lower() == "bearer" and hmac.compare_digest(
+        given.strip().encode(), token.encode()
+    )
+
+
+class Intake:
+    def __init__(self, engine: Engine, settings: Settings) -> None:
+        self.max_size = settings.max_request_size
+        self.timeout = float(settings.client_timeout)
+        self.memory = engine.pipeline.budget.incoming
+        self._engine = engine
+        self._token = settings.intake_token
+        names = (name.strip().lower() for name in settings.tenant_headers.split(","))
+        self._tenant_headers = tuple(filter(None, names))
+        self._logged_at: dict[str, float] = {}
+
+    def open(self, headers: Mapping[str, str]) -> Tenant:
+        """Decide from the headers alone whether a body is worth reading. Keys are in lower case."""
+        if self._token and not bearer_matches(headers.get("authorization", ""), self._token):
+            raise Unauthenticated("send the header `Authorization: Bearer <--intake-token>`")
+        if not self._engine.accepting:
+            raise Unavailable("the hop is starting or stopping", "shutdown")
+        return tenant_of(self._tenant_headers, headers)
+
+    async def submit(
+        self, signal: Signal, tenant: Tenant, body: bytes, *, json: bool = False
+    ) -> Partial | None:
+        engine = self._engine
+        peak = len(body) * (_JSON_PEAK if json else _PROTOBUF_PEAK)
+        engine.room.check(signal, tenant, len(body), peak)
+        repaired = False
+        if json:
+            body, repaired = to_protobuf(signal, body)
+        request = validated(signal, tenant, body)
+        traces, partial = request.traces, None
+        if traces is not None and (traces.rejected or traces.repaired or repaired):
+            if repaired:
+                spans = (span for group in traces.groups for span in group.spans)
+                traces.repaired = sum("\ufffd".encode() in span for span in spans)
+            engine.pipeline.counts["spans_invalid"] += traces.rejected
+            engine.pipeline.counts["spans_repaired"] += traces.repaired
+            partial = (traces.rejected, traces.why) if traces.rejected else None
+        if request.items:
+            committed = engine.accept(request)
+            del request, traces, body
+            await committed
+        return partial
+
+    def refusal_for(self, error: Exception) -> Refusal | None:
+        """Count a failed request. Return what to answer, or None to answer as if it had passed."""
+        pipeline = self._engine.pipeline
+        refusal = error
+        if not isinstance(refusal, Refusal):
+            refusal = Unavailable(f"an internal error occurred ({type(error).__name__})")
+        pipeline.counts[f"refused/{refusal.reason}"] += 1
+        # A stop is covered by the record of downtime, which knows how long it lasted.
+        if isinstance(refusal, Unavailable | TooLarge) and refusal.reason not in _NO_TROUBLE:
+            pipeline.refused()
+        if time.monotonic() > self._logged_at.get(refusal.reason, -_LOG_EVERY) + _LOG_EVERY:
+            self._logged_at[refusal.reason] = time.monotonic()
+            # What a parser says of a body can quote it.
+            cause = (
+                "its sender was told why" if refusal.reason == "malformed" else ascii(str(refusal))
+            )
+            _log.warning("a request was refused (%s): %s", refusal.reason, cause)
+        return None if pipeline.observing and isinstance(refusal, Unavailable) else refusal

@@ -1,0 +1,109 @@
+"""The OTLP/gRPC listener.
+
+Handlers are declared as client-streaming, which is the same on the wire as one unary message. It
+lets the hop look at the headers, and wait for memory, before the library reads the body.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, Final, NoReturn
+
+import grpc
+from google.protobuf.any_pb2 import Any as AnyMessage
+from google.rpc.error_details_pb2 import RetryInfo
+from google.rpc.status_pb2 import Status
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from spanguard.otlp.compression import too_large
+from spanguard.otlp.errors import Refusal, Unavailable
+from spanguard.otlp.signals import SIGNALS, Signal
+from spanguard.receive.intake import RETRY_AFTER, Intake, Partial
+from spanguard.receive.turnstile import Turnstile
+from spanguard.settings.catalogue import Settings
+
+_CODES: Final = {code.value[0]: code for code in grpc.StatusCode}
+_RETRY_INFO: Final = RetryInfo(retry_delay={"seconds": RETRY_AFTER})
+
+Context = grpc.aio.ServicerContext[bytes, bytes]
+
+
+def success(partial: Partial | None) -> bytes:
+    if partial is None:
+        return b""
+    response = ExportTraceServiceResponse()
+    response.partial_success.rejected_spans, response.partial_success.error_message = partial
+    return response.SerializeToString()
+
+
+async def _abort(context: Context, refusal: Refusal) -> NoReturn:
+    trailers: tuple[tuple[str, bytes], ...] = ()
+    if isinstance(refusal, Unavailable):
+        detail = AnyMessage()
+        detail.Pack(_RETRY_INFO)
+        status = Status(code=refusal.code, message=str(refusal), details=[detail])
+        # The Collector reads the first of these, and the Python SDK the second.
+        trailers = (
+            ("grpc-status-details-bin", status.SerializeToString()),
+            ("google.rpc.retryinfo-bin", _RETRY_INFO.SerializeToString()),
+        )
+    await context.abort(_CODES[refusal.code], str(refusal), trailers)
+
+
+def _handler(
+    intake: Intake, turnstile: Turnstile, signal: Signal
+) -> Callable[[Any, Context], Awaitable[bytes]]:
+    async def read(context: Context) -> bytes:
+        try:
+            async with asyncio.timeout(intake.timeout):
+                body = await turnstile.read(context.read)
+        except TimeoutError:
+            raise Unavailable("the request took too long to arrive", "slow_client") from None
+        if isinstance(body, bytes):
+            return body
+        # The library has ended the call, and does not say whether it or the sender did.
+        raise too_large(intake.max_size)
+
+    async def export(_: Any, context: Context) -> bytes:
+        try:
+            tenant = intake.open(dict(context.invocation_metadata() or ()))  # type: ignore[arg-type]
+            return success(await intake.submit(signal, tenant, await read(context)))
+        except Exception as error:
+            refusal = intake.refusal_for(error)
+        if refusal is None:
+            return b""
+        await _abort(context, refusal)
+
+    return export
+
+
+def grpc_server(intake: Intake, settings: Settings) -> grpc.aio.Server:
+    """Raises RuntimeError if the address cannot be bound."""
+    server = grpc.aio.server(
+        options=(
+            ("grpc.so_reuseport", 0),
+            ("grpc.max_receive_message_length", min(int(intake.max_size), 2**31 - 1)),
+            ("grpc.keepalive_permit_without_calls", 1),
+            ("grpc.http2.max_ping_strikes", 0),
+            ("grpc.max_concurrent_streams", 256),
+            ("grpc.server_handshake_timeout_ms", int(intake.timeout * 1000)),
+            # A stream that is not being read yet may send only this much.
+            ("grpc.http2.bdp_probe", 0),
+            ("grpc.http2.lookahead_bytes", 256 * 1024),
+        )
+    )
+    turnstile = Turnstile(intake.memory)
+    for signal in SIGNALS.values():
+        handler: grpc.RpcMethodHandler[bytes, bytes] = grpc.stream_unary_rpc_method_handler(
+            _handler(intake, turnstile, signal)
+        )
+        generic = grpc.method_handlers_generic_handler(signal.service, {"Export": handler})
+        server.add_generic_rpc_handlers([generic])
+    if not settings.tls_cert:
+        server.add_insecure_port(settings.grpc_listen)
+        return server
+    client_ca = Path(settings.tls_client_ca).read_bytes() if settings.tls_client_ca else None
+    pair = Path(settings.tls_key).read_bytes(), Path(settings.tls_cert).read_bytes()
+    credentials = grpc.ssl_server_credentials([pair], client_ca, client_ca is not None)
+    server.add_secure_port(settings.grpc_listen, credentials)
+    return server

@@ -1,0 +1,128 @@
+"""The OTLP/HTTP listener. Three fixed paths need no router, and a router would add redirects."""
+
+import asyncio
+from typing import Final
+
+import msgspec
+from google.rpc.status_pb2 import Status
+from starlette.types import Receive, Scope, Send
+
+from spanguard.otlp.compression import decompress, too_large
+from spanguard.otlp.errors import (
+    NoSuchPath,
+    Refusal,
+    Unauthenticated,
+    Unavailable,
+    UnsupportedType,
+    WrongMethod,
+)
+from spanguard.otlp.signals import SIGNALS
+from spanguard.receive.intake import RETRY_AFTER, Intake, Partial
+from spanguard.receive.over_grpc import success
+
+_JSON: Final = "application/json"
+_PROTOBUF: Final = "application/x-protobuf"
+_PATHS: Final = {signal.path: signal for signal in SIGNALS.values()}
+_EXTRA_HEADERS: Final = {
+    Unavailable: [(b"retry-after", b"%d" % RETRY_AFTER)],
+    WrongMethod: [(b"allow", b"POST")],
+    Unauthenticated: [(b"www-authenticate", b"Bearer")],
+}
+
+
+class _Gone(Exception):
+    """The sender has hung up."""
+
+
+class HttpIntake:
+    """An ASGI application."""
+
+    def __init__(self, intake: Intake) -> None:
+        self._intake = intake
+        # Bytes of all the bodies that are being read.
+        self._reading = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = {
+            key.decode("latin-1"): value.decode("latin-1") for key, value in scope["headers"]
+        }
+        media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
+        json = media_type == _JSON
+        status, extra = 200, []
+        try:
+            body = _success(await self._export(scope, headers, media_type, receive), json)
+        except _Gone:
+            return
+        except Exception as error:
+            refusal = self._intake.refusal_for(error)
+            body = _success(None, json) if refusal is None else _failure(refusal, json)
+            if refusal is not None:
+                status, extra = refusal.http_status, _EXTRA_HEADERS.get(type(refusal), [])
+                if refusal.reason == "slow_client":
+                    extra = [*extra, (b"connection", b"close")]
+        content_type = (_JSON if json else _PROTOBUF).encode()
+        extra = [(b"content-type", content_type), (b"content-length", b"%d" % len(body)), *extra]
+        await send({"type": "http.response.start", "status": status, "headers": extra})
+        await send({"type": "http.response.body", "body": body})
+
+    async def _export(
+        self, scope: Scope, headers: dict[str, str], media_type: str, receive: Receive
+    ) -> Partial | None:
+        intake = self._intake
+        signal = _PATHS.get(scope["path"].rstrip("/"))
+        if signal is None:
+            raise NoSuchPath(f"no such path; OTLP is posted to {', '.join(_PATHS)}")
+        if scope["method"] != "POST":
+            raise WrongMethod("OTLP is sent with POST")
+        tenant = intake.open(headers)
+        if media_type not in (_JSON, _PROTOBUF):
+            raise UnsupportedType(f"Content-Type must be {_PROTOBUF} or {_JSON}")
+        if int(headers.get("content-length", 0)) > intake.max_size:
+            raise too_large(intake.max_size)
+        encoding = headers.get("content-encoding", "")
+        return await intake.submit(
+            signal,
+            tenant,
+            decompress(await self._read(receive), encoding, intake.max_size),
+            json=media_type == _JSON,
+        )
+
+    async def _read(self, receive: Receive) -> bytes:
+        intake = self._intake
+        pieces, size = [], 0
+        try:
+            async with asyncio.timeout(intake.timeout):
+                while True:
+                    message = await receive()
+                    if message["type"] == "http.disconnect":
+                        raise _Gone
+                    pieces.append(message["body"])
+                    size += len(pieces[-1])
+                    self._reading += len(pieces[-1])
+                    if size > intake.max_size:
+                        raise too_large(intake.max_size)
+                    if not message["more_body"]:
+                        return b"".join(pieces)
+                    if self._reading > intake.memory and self._reading > size * 3 // 2:
+                        raise Unavailable("the hop is busy; try again shortly", "memory")
+        except TimeoutError:
+            raise Unavailable("the request took too long to arrive", "slow_client") from None
+        finally:
+            self._reading -= size
+
+
+def _success(partial: Partial | None, json: bool) -> bytes:
+    if not json:
+        return success(partial)
+    if partial is None:
+        return b"{}"
+    rejected, why = partial
+    return msgspec.json.encode(
+        {"partialSuccess": {"rejectedSpans": str(rejected), "errorMessage": why}}
+    )
+
+
+def _failure(refusal: Refusal, json: bool) -> bytes:
+    if json:
+        return msgspec.json.encode({"code": refusal.code, "message": str(refusal)})
+    return bytes(Status(code=refusal.code, message=str(refusal)).SerializeToString())

@@ -1,0 +1,133 @@
+"""Findings on their way to the store.
+
+They are committed to the spool together with the counters, and written to the store from there.
+So a slow or absent store delays nothing, and misses nothing until the journal is full.
+"""
+
+from collections import Counter
+from typing import Final
+
+import msgspec
+from msgspec import Struct
+
+from spanguard.checks.report import Finding
+from spanguard.facts.model import OTHER, ROLE_NAMES, Fact
+from spanguard.spool.database import Spool
+from spanguard.window.decisions import Decisions
+
+MAX_SKELETON: Final = 200
+# Info findings are stored at this rate per second, after a burst.
+INFO_RATE: Final = 2
+INFO_BURST: Final = 2000
+_MAX_UNSAVED: Final = 8 * 2**20
+
+
+class Bone(Struct, array_like=True, gc=False):
+    """One span of a skeleton."""
+
+    id: bytes
+    parent: bytes
+    name: str
+    role: str
+    start: int
+    end: int
+    label: str
+    call_id: str
+
+
+class Entry(Struct, array_like=True, gc=False):
+    """What was decided about one trace at one time."""
+
+    wall_time: float
+    raised: list[Finding]
+    # Each with what resolved it.
+    resolved: list[tuple[Finding, str]]
+    # A list of `Bone`, encoded, since it is stored as it is and seldom read.
+    skeleton: bytes
+    # How many spans the trace has, of which the skeleton may show fewer.
+    spans: int
+
+
+_encode = msgspec.msgpack.Encoder().encode
+decode_entries = msgspec.msgpack.Decoder(list[Entry]).decode
+decode_skeleton = msgspec.msgpack.Decoder(list[Bone]).decode
+
+
+def _skeleton(facts: dict[bytes, Fact], findings: list[Finding]) -> list[Bone]:
+    shown = list(facts.values())
+    if len(shown) > MAX_SKELETON:
+        named = {bytes.fromhex(i) for f in findings for i in (f.span_id, f.run_span_id) if i}
+        first = facts.get(bytes.fromhex(findings[0].span_id), shown[0])
+        when = int(findings[0].evidence.get("gap_start_unix_nano", first.start))
+        shown.sort(key=lambda f: (f.id not in named, f.role == OTHER, abs(f.start - when)))
+    return [
+        Bone(f.id, f.parent, f.name, ROLE_NAMES[f.role], f.start, f.end, f.label, f.call_id)
+        for f in shown[:MAX_SKELETON]
+    ]
+
+
+class Journal:
+    def __init__(self, spool: Spool, max_size: int, counts: Counter[str]) -> None:
+        self.size = spool.journal_size()
+        self._spool = spool
+        self._max_size = max_size
+        self._counts = counts
+        self._last = spool.last_id("journal")
+        self._unsaved: list[msgspec.Raw] = []
+        self._unsaved_size = 0
+        # Rows that the store has taken, with their sizes.
+        self._stored: dict[int, int] = {}
+        self._read_through = 0
+        self._info_credit = float(INFO_BURST)
+        self._credited_at = 0.0
+
+    @property
+    def changed(self) -> bool:
+        return bool(self._unsaved or self._stored)
+
+    def add(self, decisions: Decisions, facts: dict[bytes, Fact], wall_time: float) -> None:
+        raised = [f for f in decisions.raised if f.severity != "info" or self._sample(wall_time)]
+        # Resolutions get more room, since a finding that stays open by mistake is untrue.
+        size = self.size + self._unsaved_size
+        if size > self._max_size * 0.9 or self._unsaved_size > _MAX_UNSAVED:
+            self._counts["unstored/flood"] += len(raised)
+            raised = []
+        resolved = decisions.resolved if size < self._max_size else []
+        if findings := raised + [finding for finding, _ in resolved]:
+            skeleton = _encode(_skeleton(facts, findings))
+            encoded = _encode(Entry(wall_time, raised, resolved, skeleton, len(facts)))
+            self._unsaved.append(msgspec.Raw(encoded))
+            self._unsaved_size += len(encoded)
+
+    def _sample(self, wall_time: float) -> bool:
+        earned = max(0.0, wall_time - self._credited_at) * INFO_RATE
+        self._info_credit, self._credited_at = (
+            min(INFO_BURST, self._info_credit + earned),
+            wall_time,
+        )
+        if self._info_credit < 1:
+            self._counts["unstored/sampled"] += 1
+            return False
+        self._info_credit -= 1
+        return True
+
+    def write(self) -> None:
+        """Write the changes, inside a transaction. Call `written` once that is committed."""
+        self._spool.delete("journal", self._stored)
+        if self._unsaved:
+            self._spool.add_to_journal(self._last + 1, _encode(self._unsaved))
+
+    def written(self) -> None:
+        self._last += bool(self._unsaved)
+        self.size = max(0, self.size + self._unsaved_size - sum(self._stored.values()))
+        self._unsaved, self._unsaved_size, self._stored = [], 0, {}
+
+    def waiting(self, most: int) -> list[tuple[int, bytes]]:
+        """Return the oldest rows that the store has not taken."""
+        return (
+            self._spool.journal(self._read_through, most) if self._last > self._read_through else []
+        )
+
+    def taken(self, rows: list[tuple[int, bytes]]) -> None:
+        self._stored.update((number, len(content)) for number, content in rows)
+        self._read_through = rows[-1][0]
