@@ -8,7 +8,7 @@ from spanguard.checks.case import Case, ms
 from spanguard.checks.joins import is_unique
 from spanguard.checks.runs import Run, by_start
 from spanguard.checks.turns import Turn
-from spanguard.facts.model import AGENT, BACKFILLED, FAILED, MODEL, Fact
+from spanguard.facts.model import AGENT, BACKFILLED, FAILED, LIFETIME_USAGE, MODEL, Fact
 
 Tokens = tuple[int, int]
 
@@ -70,7 +70,7 @@ def check_duplicate_tools(case: Case, ledger: Ledger) -> None:
             _duplicate(case, ledger.run, tool, before)
 
 
-def _sum(turns: list[Turn]) -> Tokens | None:
+def total_tokens(turns: list[Turn]) -> Tokens | None:
     total_in = total_out = 0
     for turn in turns:
         tokens = turn.tokens
@@ -87,7 +87,7 @@ def check_usage(case: Case, ledger: Ledger) -> None:
     span = run.span
     if span.role != AGENT or span.tokens_in <= 0 or span.tokens_out < 0 or not turns:
         return
-    reported, own = (span.tokens_in, span.tokens_out), _sum(turns)
+    reported, own = (span.tokens_in, span.tokens_out), total_tokens(turns)
     if own is None or own == reported or own == (0, 0):
         return
     # Emitters differ on whether sub-agents count, and a hole may hide a model span.
@@ -99,6 +99,9 @@ def check_usage(case: Case, ledger: Ledger) -> None:
         pattern = "last call only"
     else:
         pattern = "cumulative" if more else "short"
+    # Some emitters count a whole conversation by design, which is worth knowing but no fault.
+    told = turns[0].read()
+    continued = span.traits & LIFETIME_USAGE or turns[0].unread or (told and told.history)
     case.find(
         catalogue.USAGE,
         span,
@@ -112,6 +115,7 @@ def check_usage(case: Case, ledger: Ledger) -> None:
             "input_tokens": min(own[0], 2**63 - 1),
             "output_tokens": min(own[1], 2**63 - 1),
         },
+        severity="info" if more and continued else "",
     )
 
 

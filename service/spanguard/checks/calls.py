@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from typing import Final
 
-from spanguard.checks import catalogue
+from spanguard.checks import catalogue, gaps
 from spanguard.checks.case import Case, ms
 from spanguard.checks.elsewhere import Found, Search
 from spanguard.checks.joins import is_unique
@@ -12,8 +12,9 @@ from spanguard.checks.matching import match_in_run, match_stand_ins
 from spanguard.checks.report import Verdict
 from spanguard.checks.runs import Run
 from spanguard.checks.turns import Declared, Turn
-from spanguard.facts.model import AGENT, DROPPED, FAILED, Call, Fact
+from spanguard.facts.model import AGENT, DROPPED, FAILED, OTHER, Call, Fact
 
+_NEVER_RAN: Final = ("provider", "approval", "unknown_tool", "refused")
 _WHY: Final = {
     "result_returned": "its result went back to the model",
     "run_went_on": "the run went on after it",
@@ -22,7 +23,8 @@ _WHY: Final = {
     "not_answered": "no later prompt answers it",
     "error_result": "its result is an error, which the framework may have raised without it",
     "no_time_to_run": "it had no time to run, so a cache probably answered",
-    "result_unseen": "its result is not recorded, and may be a refusal",
+    "unknown_tool": "the model was not offered that tool",
+    "resumed": "an earlier run asked for it, and the caller may have supplied its result",
     "no_baseline": "too few runs without tools have been seen to compare this one with",
     "within_baseline": "the run was no slower than its runs without tools",
     "sampling": "parts of the trace were sampled differently",
@@ -36,7 +38,7 @@ _WHY: Final = {
 class Ledger:
     """A run's calls and the spans that cover them."""
 
-    __slots__ = ("calls", "left_over", "open", "run", "turns", "verdict")
+    __slots__ = ("calls", "left_over", "open", "pauses", "run", "turns", "verdict")
 
     def __init__(self, case: Case, run: Run, turns: list[Turn]) -> None:
         self.run = run
@@ -44,6 +46,8 @@ class Ledger:
         self.verdict = Verdict(run.span, run.span.origin.service, run.agent)
         self.calls: list[Declared] = []
         self.open: list[Declared] = []
+        # Unexplained stretches, which are no finding unless a stray fills one.
+        self.pauses: list[Declared] = []
         self.left_over = run.tools
         unseen = self._declare(case)
         if self.calls:
@@ -57,6 +61,8 @@ class Ledger:
             if self.open:
                 match_stand_ins(run, self.open)
                 self.open = [declared for declared in self.open if declared.span is None]
+        if turns and run.span.role != OTHER and not (self.calls and self.calls[-1].resumed_by):
+            self.open += gaps.resumed(run, turns[0], case.policy.min_tool_time)
         if unseen:
             self._cover_turns(case, unseen)
 
@@ -66,6 +72,11 @@ class Ledger:
         for turn in unseen:
             index = bisect_left(below, turn.fact.start)
             handed_over = index < len(below) and below[index] <= turn.closes
+            if turn.tools:
+                self.open += gaps.empty_steps(case.tree, run, turn, case.policy.min_tool_time)
+                self.pauses += gaps.pauses(run, turn, case.policy.min_tool_time)
+            if turn.output is not None and turn.output.calls:
+                continue
             if turn.tools or handed_over or turn.fact.event_calls or run.span.event_calls:
                 self.verdict.covered_turns += 1
             elif turn.seems_to_ask(run, case.policy.min_tool_time):
@@ -81,8 +92,7 @@ class Ledger:
         for turn in self.turns:
             fact, output = turn.fact, turn.output
             if output is None or output.cut:
-                if not (output and output.calls):
-                    unseen.append(turn)
+                unseen.append(turn)
                 if turn.traits & DROPPED:
                     verdict.reason = "attributes_dropped"
                 elif output is not None or not turn.traits & FAILED:
@@ -115,24 +125,6 @@ class Ledger:
                 calls.append(declared)
         return unseen
 
-    def resumed(self, min_tool_time: int) -> list[Declared]:
-        """Return the calls from an earlier run whose results open this one, with no span here."""
-        if not self.turns or self.turns[0].fact.start - self.run.span.start < min_tool_time:
-            return []
-        first = self.turns[0]
-        told = first.read()
-        early = sum(tool.start < first.fact.start for tool in self.run.tools)
-        if told is None or early:
-            return []
-        names = {call.id: call.name for call in told.calls}
-        found = []
-        for result in told.results:
-            if result.recent:
-                call = Call(result.id, result.name or names.get(result.id, ""))
-                found.append(Declared(self.run, None, call, -1))
-                found[-1].closes = first.fact.start
-        return found
-
 
 def settle(case: Case, ledger: Ledger, search: Search | None, reported: set[str]) -> None:
     """Rule on the calls that nothing in the trace covers, and count every call."""
@@ -146,6 +138,9 @@ def settle(case: Case, ledger: Ledger, search: Search | None, reported: set[str]
             outcome = "matched"
             if declared.span is None:
                 outcome = _settle(case, declared, search, answers, reported)
+            if declared.number < 0:
+                verdict.unconfirmed += outcome == "unconfirmed"
+                continue
             if declared.call is None:
                 verdict.covered_turns += outcome == "matched"
                 verdict.uncovered_turns += outcome != "matched"
@@ -178,7 +173,7 @@ def _settle(
     call = declared.call
     ruling = rule_on(case, declared, answers)
     found = search.find(declared)
-    if found is not None and (found.by != "time" or ruling.outcome != "exempt"):
+    if found is not None and (found.by != "time" or ruling.rule not in _NEVER_RAN):
         # A span that starts after its run has ended is a caller's own, or a resumed run's.
         healthy = found.by == "link" or found.stray.start > declared.run.span.end
         search.claim(declared, found.stray, settled=call is not None or healthy)
@@ -205,12 +200,14 @@ def _which(declared: Declared) -> bytes:
 
 def _evidence(declared: Declared, rule: str) -> dict[str, object]:
     speaker: Fact = declared.turn.fact if declared.turn else declared.run.span
+    fit = declared.fit
+    start, end = (fit.earliest_start, fit.latest_end) if fit else (declared.opens, declared.closes)
     return {
         "rule": rule,
         # Which of its span's calls this is. A finding that is reclassified keeps it.
         "call": f"{speaker.id.hex()}/{declared.number}",
-        "gap_start_unix_nano": str(min(declared.opens, declared.closes)),
-        "gap_end_unix_nano": str(declared.closes),
+        "gap_start_unix_nano": str(min(start, end)),
+        "gap_end_unix_nano": str(end),
     }
 
 

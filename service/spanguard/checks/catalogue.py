@@ -109,7 +109,8 @@ USAGE: Final = Kind(
     "usage_mismatch",
     "warning",
     True,
-    "The run's tokens disagree with the sum over its model spans, each counted once.",
+    "The run's tokens disagree with the sum over its model spans, each counted once. Info if "
+    "it continues a conversation and reports the total so far.",
     "The agent span reports its last call only, or a total over the agent's lifetime; or a model "
     "span is missing.",
     "Report the run's own sum. Until then, read `spanguard.usage.*` on the run's span.",

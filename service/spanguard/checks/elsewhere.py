@@ -79,6 +79,9 @@ class Search:
 
 def _may_be(declared: Declared, stray: Stray) -> bool:
     call = declared.call
+    if (fit := declared.fit) is not None:
+        starts = fit.earliest_start <= stray.start <= fit.latest_start
+        return starts and fit.earliest_end <= stray.end <= fit.latest_end
     if call is None:
         return True
     if is_unique(call.id) and is_unique(stray.call_id):

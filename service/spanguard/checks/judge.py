@@ -110,7 +110,7 @@ def _with_notes(facts: dict[bytes, Fact], notes: Iterable[Note]) -> dict[bytes, 
     # Records of results can lag, or be filtered out, while those of answers arrive.
     for span_id, note in gathered.items():
         if facts[span_id].role == MODEL and facts[span_id].input is None and note.output:
-            facts[span_id].input = Messages(cut=True)
+            facts[span_id].input = Messages()
     return facts
 
 
@@ -156,7 +156,7 @@ def _cover_from_the_trace(case: Case, ledgers: list[Ledger]) -> Search | None:
 def _judge_run(case: Case, ledger: Ledger, search: Search | None, reported: set[str]) -> None:
     run, verdict = ledger.run, ledger.verdict
     calls.settle(case, ledger, search, reported)
-    for declared in ledger.resumed(case.policy.min_tool_time):
+    for declared in ledger.pauses:
         search = search or Search(case)
         if (found := search.find(declared)) and found.by != "link":
             search.claim(declared, found.stray, settled=False)

@@ -8,20 +8,18 @@ from spanguard.checks.joins import is_unique
 from spanguard.checks.turns import Declared, Turn
 from spanguard.facts.model import (
     AGENT,
+    COMPLAINED,
     ERRORED,
     ORDINARY,
     PAUSED,
     REFUSED,
     REMOTE_AGENT,
     STEP,
+    WITHHELD,
     Call,
     Messages,
     Result,
 )
-
-# Where a result's content is unseen, it may be a refusal. A framework refuses within
-# milliseconds, but a busy host can stretch that, so the pause must be this many times longer.
-UNSEEN_RESULT_FACTOR: Final = 100
 
 _HANDOFF: Final = re.compile(r"(?:transfer|hand_?off|delegate)(?:_?(?:back_)?to|$)", re.I)
 _OUTPUT_TOOL: Final = re.compile(
@@ -84,9 +82,15 @@ def rule_on(case: Case, declared: Declared, answers: Answers) -> Ruling:
         declared.turn.read()
     if case.policy.rules and case.policy.exempts(run.span.origin.service, call.name):
         return Ruling("exempt", "exempted")
-    if call.excuse or _HANDOFF.match(call.name):
+    if call.excuse not in ("", "unknown_tool") or _HANDOFF.match(call.name):
         return Ruling("exempt", call.excuse or "handoff")
+    if declared.number < 0:
+        return Ruling("unconfirmed", "resumed")
     ruling = _by_messages(case, declared, call, answers)
+    if call.excuse:
+        # The list of tools can be incomplete, so an ordinary result leaves the question open.
+        answered = ruling.rule == "result_returned"
+        return Ruling("unconfirmed" if answered else "exempt", call.excuse)
     if ruling.rule == "agent_only" or (case.policy.baseline_decides and ruling.outcome != "exempt"):
         ruling = _by_baseline(case, declared)
     if ruling.outcome == "lost" and (doubt := _doubt(case, declared)):
@@ -118,17 +122,22 @@ def _by_messages(case: Case, declared: Declared, call: Call, answers: Answers) -
         return Ruling("exempt", "approval")
     elif _OUTPUT_TOOL.match(call.name):
         return Ruling("exempt", "output_tool")
+    elif turn is not None and call.valid and span.role == AGENT:
+        # A run that stops at its limit of turns may hand the last results to its caller.
+        span.read()
+        outcome = answers.outcome(call, span.output) if span.output else None
+        outcome = None if outcome == WITHHELD else outcome
     if outcome == REFUSED:
         return Ruling("exempt", "refused")
-    if outcome == ERRORED:
+    if outcome == COMPLAINED or (outcome == ERRORED and not call.valid):
         return Ruling("unconfirmed", "error_result")
     if turn is None and declared.resumed_by is None:
         return Ruling("unconfirmed", "agent_only")
     if outcome is None:
         return Ruling("unconfirmed", "run_ended")
-    if outcome == ORDINARY:
-        return _by_time(case, "result_returned", closes - opens, 1)
-    return _by_time(case, "run_went_on", closes - opens, UNSEEN_RESULT_FACTOR)
+    return _by_time(
+        case, "run_went_on" if outcome == WITHHELD else "result_returned", closes - opens
+    )
 
 
 def _without_result(
@@ -140,21 +149,18 @@ def _without_result(
         return Ruling("exempt", "provider")
     if _OUTPUT_TOOL.match(call.name):
         return Ruling("exempt", "output_tool")
-    if told is None:
-        return _by_time(case, "run_went_on", pause, 1)
-    if told.cut or any(earlier.id == call.id for earlier in told.calls):
-        return _by_time(case, "run_went_on", pause, UNSEEN_RESULT_FACTOR)
+    if told is None or told.cut or any(earlier.id == call.id for earlier in told.calls):
+        return _by_time(case, "run_went_on", pause)
     # The next prompt does not continue this one. The call was a way to get structured output, or
     # one of several candidates.
     return Ruling("unconfirmed", "not_answered")
 
 
-def _by_time(case: Case, rule: str, pause: int, factor: int) -> Ruling:
+def _by_time(case: Case, rule: str, pause: int) -> Ruling:
     figures = {"gap_ms": ms(pause)}
-    if pause >= case.policy.min_tool_time * factor:
+    if pause >= case.policy.min_tool_time:
         return Ruling("lost", rule, figures)
-    brief = pause < case.policy.min_tool_time
-    return Ruling("unconfirmed", "no_time_to_run" if brief else "result_unseen", figures)
+    return Ruling("unconfirmed", "no_time_to_run", figures)
 
 
 def _by_baseline(case: Case, declared: Declared) -> Ruling:

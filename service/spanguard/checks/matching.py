@@ -42,6 +42,11 @@ def _name(declared: Declared) -> str:
     return declared.call.name if declared.call else ""
 
 
+def _is_cut(turn: Turn | None) -> bool:
+    """Whether a turn may have made calls that cannot be seen."""
+    return turn is not None and turn.output is not None and turn.output.cut
+
+
 def match_in_run(run: Run, turns: list[Turn], calls: list[Declared]) -> list[Fact]:
     """Cover calls with the run's own tool spans; return the spans that are left over."""
     by_id = {tool.call_id: tool for tool in run.tools}
@@ -64,29 +69,32 @@ def match_in_run(run: Run, turns: list[Turn], calls: list[Declared]) -> list[Fac
             lambda t: t.call_id and (t.call_id, t.label, turn_of.get(t.id)),
         )
         wanted = _pair(wanted, tools, _id, lambda t: t.call_id)
-    # A further span with a declared id is a retry. Once the run has shown that both sides use the
-    # same ids, a span with any other id is some other call's.
+    # A further span with a declared id is a retry. Where both sides use the same make of id, a span
+    # with another is some other call's, and can cover only a call that has none.
     ids_agree = any(map(is_unique, shared))
-    spoken_for = {
-        tool.id: tool
-        for tool in tools.values()
-        if tool.call_id in shared or (ids_agree and is_unique(tool.call_id))
+    makes = {call_id[:4] for call_id in declared_ids if is_unique(call_id)}
+    retries = [tools.pop(t.id) for t in list(tools.values()) if t.call_id in shared]
+    others = {
+        tool.id: tools.pop(tool.id)
+        for tool in list(tools.values())
+        if is_unique(tool.call_id) and (ids_agree or tool.call_id[:4] in makes)
     }
-    for span_id in spoken_for:
-        del tools[span_id]
-    wanted = _pair(
-        wanted, tools, lambda d: (_name(d), d.turn), lambda t: (t.label, turn_of.get(t.id))
-    )
-    wanted = _pair(wanted, tools, _name, lambda t: t.label)
+    for pool in (tools, others):
+        wanted = _pair(
+            wanted, pool, lambda d: (_name(d), d.turn), lambda t: (t.label, turn_of.get(t.id))
+        )
+        wanted = _pair(wanted, pool, _name, lambda t: t.label)
+        wanted = [declared for declared in wanted if not is_unique(_id(declared))]
+    wanted = [declared for declared in calls if declared.span is None]
     # Names differ too, as where a server or plug-in prefixes them. A retry keeps its name.
     names = {_name(declared) for declared in calls}
     _pair(
-        [declared for declared in wanted if declared.call and not declared.call.excuse],
+        [d for d in wanted if d.call and not d.call.excuse and not _is_cut(d.turn)],
         tools,
         lambda d: (d.turn,),
         lambda t: t.label not in names and (turn_of.get(t.id),),
     )
-    return [*tools.values(), *spoken_for.values()]
+    return [*tools.values(), *retries, *others.values()]
 
 
 def match_stand_ins(run: Run, calls: list[Declared]) -> None:
@@ -135,12 +143,14 @@ class Spare:
 
     def cover(self, declared: Declared, tolerance: int) -> None:
         call = declared.call
+        if declared.fit is not None:
+            return
         if call is not None and call.id in self._by_id and is_unique(call.id):
             declared.span = self._by_id[call.id]
             self._taken.add(declared.span.id)
             return
         # A streamed run can close before its last turn's calls are dispatched.
-        last = declared.turn is None or declared.turn.next is None
+        last = declared.closes >= declared.run.span.end
         for pool in (self._all,) if call is None else map(self._pool, (call.name, "")):
             first = bisect_left(pool, declared.since - tolerance, key=lambda fact: fact.start)
             for index in range(first, min(first + 64, len(pool))):

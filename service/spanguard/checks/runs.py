@@ -1,5 +1,6 @@
 """Finds the runs in a trace, and what belongs to each. Linear in the number of spans."""
 
+from bisect import bisect_left
 from operator import attrgetter
 
 from spanguard.facts.model import (
@@ -12,6 +13,7 @@ from spanguard.facts.model import (
 )
 
 by_start = attrgetter("start", "id")
+_start = attrgetter("start")
 
 
 class Run:
@@ -43,7 +45,7 @@ class Run:
 
 
 class Tree:
-    __slots__ = ("children", "facts", "holes", "loose", "rooted", "runs", "strays")
+    __slots__ = ("_childless", "children", "facts", "holes", "loose", "rooted", "runs", "strays")
 
     def __init__(self, facts: dict[bytes, Fact], final: bool) -> None:
         """`final` says that no more spans are expected."""
@@ -58,6 +60,7 @@ class Tree:
         self.strays: list[Fact] = []
         # Tool spans whose run is not known: they may cover a call, and are blamed for nothing.
         self.loose: list[Fact] = []
+        self._childless: dict[tuple[bytes, str], list[Fact]] | None = None
         children = self.children
         tops = []
         for fact in facts.values():
@@ -82,6 +85,16 @@ class Tree:
             self.loose += [f for f in facts.values() if f.role == TOOL and f.id not in reached]
         if fragments:
             self._gather(fragments, final)
+
+    def childless(self, parent: bytes, name: str, since: int, until: int) -> list[Fact]:
+        """Return a parent's empty children of one name that start between two times."""
+        if self._childless is None:
+            self._childless = {}
+            for fact in sorted(self.facts.values(), key=by_start):
+                if fact.id not in self.children:
+                    self._childless.setdefault((fact.parent, fact.name), []).append(fact)
+        found = self._childless.get((parent, name), [])
+        return found[bisect_left(found, since, key=_start) : bisect_left(found, until, key=_start)]
 
     def _descend(self, top: Fact, hole: bool, seen: list[Fact], fragments: list[Run]) -> None:
         children = self.children

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 
 from spanguard.checks import catalogue, joins
+from spanguard.checks.accounting import total_tokens
 from spanguard.checks.calls import Ledger
 from spanguard.checks.case import Case, ms
 from spanguard.checks.elsewhere import offer
@@ -44,6 +45,10 @@ def check_times(case: Case, ledger: Ledger) -> None:
     if not outside:
         return
     outside = [fact for fact in outside if fact.start and not fact.traits & BACKFILLED]
+    if (span.tokens_in, span.tokens_out) == total_tokens(ledger.turns) and span.tokens_in > 0:
+        # The run has counted these answers, so it had them: their spans were merely closed late.
+        latest = span.end + policy.clock_skew
+        outside = [f for f in outside if f.role != MODEL or f.start < earliest or f.end > latest]
     for fact, by in _beyond(case, run, outside, early=True):
         message = f"{_describe(fact)} starts {ms(by)} ms before its run."
         _report(case, catalogue.BEFORE_PARENT, fact, run, message, {"early_ms": ms(by)})

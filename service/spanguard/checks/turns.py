@@ -1,6 +1,7 @@
 """Lays a run out as turns: one model call each, and the time after it in which tools can run."""
 
 from bisect import bisect_right
+from typing import NamedTuple
 
 from spanguard.checks.runs import Run, by_start
 from spanguard.facts.model import (
@@ -43,7 +44,7 @@ class Turn:
         told = None
         for span in self.spans:
             span.read()
-            if span.input is not None and (told is None or told.cut):
+            if span.input is not None and (told is None or told.cut or span.input.answering):
                 told = span.input
         return told
 
@@ -65,12 +66,9 @@ class Turn:
         # Some providers finish with "stop" whether or not they call a tool. In an agent's loop,
         # a pause and another model call is sign enough; in a chain it is just the next step.
         loops = run.span.role == AGENT or (bool(run.agent) and not self.traits & FINISHED)
-        return (
-            loops
-            and self.next is not None
-            and not self.traits & FAILED
-            and self.next.fact.start - self.opens >= min_tool_time
-        )
+        goes_on = self.next is not None or (run.span.role == AGENT and not self.traits & FINISHED)
+        paused = self.closes - self.opens >= min_tool_time
+        return loops and goes_on and paused and not self.traits & FAILED
 
 
 def turns_of(run: Run) -> list[Turn]:
@@ -109,17 +107,35 @@ def _collapse(turns: list[Turn], run: Run) -> list[Turn]:
     return innermost
 
 
+class Fit(NamedTuple):
+    """The times between which a span must start, and must end, to fill a gap."""
+
+    earliest_start: int
+    latest_start: int
+    earliest_end: int
+    latest_end: int
+
+
 class Declared:
     """A call that a run asked for, or a turn that asked for tools unseen (`call` is None)."""
 
-    __slots__ = ("call", "closes", "number", "opens", "resumed_by", "run", "span", "turn")
+    __slots__ = ("call", "closes", "fit", "number", "opens", "resumed_by", "run", "span", "turn")
 
-    def __init__(self, run: Run, turn: Turn | None, call: Call | None, number: int) -> None:
+    def __init__(
+        self,
+        run: Run,
+        turn: Turn | None,
+        call: Call | None,
+        number: int,
+        fit: Fit | None = None,
+    ) -> None:
         self.run = run
         # None if it is the agent span that speaks.
         self.turn = turn
         self.call = call
+        # Its place among its span's calls; below zero if no output declares it.
         self.number = number
+        self.fit = fit
         # For a call that entered the run approved: the turn that gets its result.
         self.resumed_by: Turn | None = None
         self.opens = run.span.start if turn is None else turn.opens

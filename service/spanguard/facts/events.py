@@ -58,6 +58,4 @@ def note_input(note: Note, name: str, attributes: Attributes, body: bytes | None
         nodes = [node for node in parsed if isinstance(node, Node)]
     for node in nodes:
         node.role = "tool" if name == TOOL_MESSAGE else "user"
-    told = input_of([*nodes], cut)
-    if told.results:
-        note.input = merged(note.input, told)
+    note.input = merged(note.input, input_of([*nodes], cut))

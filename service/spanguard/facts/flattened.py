@@ -10,7 +10,7 @@ from spanguard.facts.values import Attributes, document, text
 
 _KEY = re.compile(
     r"(?P<message>\d{1,9})\.(?:message\.)?(?:"
-    r"tool_calls\.(?P<call>\d{1,9})\.(?:tool_call\.)?(?:function\.)?(?P<of_call>id|name)"
+    r"tool_calls\.(?P<call>\d{1,9})\.(?:tool_call\.)?(?:function\.)?(?P<of_call>id|name|arguments)"
     r"|function_call[._](?P<of_legacy_call>name)"
     r"|(?P<field>role|name|tool_call_id|finish_reason|content)"
     r"|contents\.0\.message_content\.text)"
@@ -41,8 +41,10 @@ def nodes_under(attributes: Attributes, prefix: str, *, content: bool) -> Nodes:
         node = nodes.get((message, call))
         if node is None:
             node = nodes[message, call] = Node("tool_call" if call >= 0 else None)
-        if name != "content":
+        if name != "content" and name != "arguments":
             setattr(node, name, text(attributes, key))
+        elif content and name == "arguments":
+            node.arguments = Raw(document(attributes, key) or b"")
         elif content:
             # The quote keeps a result that happens to be JSON from being read as parts.
             node.content = Raw(b'"' + (document(attributes, key) or b""))

@@ -28,5 +28,9 @@ def notes_in(body: bytes) -> Iterator[tuple[bytes, Note]]:
                 content = as_json(plain(record.body))
                 note_output(note, name, attributes, content)
                 note_input(note, name, attributes, content)
+                if name.endswith(".message") and note.input is not None:
+                    # One record holds one message, and records come in any order.
+                    note.input.answering = False
+                    note.input.history = name == "gen_ai.assistant.message"
                 if note.output or note.input or note.traits:
                     yield record.trace_id, note

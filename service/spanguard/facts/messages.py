@@ -55,6 +55,9 @@ class Node(Struct, gc=False):
     parts: list[Union["Node", str]] | None = None
     content: Raw = _NOTHING
     finish_reason: str | int | None = None
+    arguments: Raw = _NOTHING
+    args: Raw = _NOTHING
+    input: Raw = _NOTHING
     response: Raw = _NOTHING
     result: Raw = _NOTHING
     output: Raw = _NOTHING
@@ -83,6 +86,7 @@ class Node(Struct, gc=False):
     message: Raw = _NOTHING
     messages: list[Union["Node", str]] | None = None
     contents: list[Union["Node", str]] | None = None
+    choices: list[Union["Node", str]] | None = None
 
 
 Nodes = list[Node | str]
@@ -97,7 +101,7 @@ def parse(document: bytes | Raw) -> tuple[Nodes, bool]:
     except (ValueError, RecursionError):
         found, cut = _salvage(bytes(document)), True
     if isinstance(found, Node):
-        return found.messages or found.contents or [found], cut
+        return found.messages or found.contents or found.choices or [found], cut
     return found, cut
 
 
@@ -135,7 +139,7 @@ def _call_id(node: Node) -> str:
     return str(found)[:MAX_NAME] if found else ""
 
 
-def name_of(node: Node) -> str:
+def _name_of(node: Node) -> str:
     found = node.name or node.camel_name or (node.function and node.function.name)
     return found[:MAX_NAME] if found else ""
 
@@ -143,11 +147,12 @@ def name_of(node: Node) -> str:
 class _Collector:
     """Gathers calls and results from a walk over messages."""
 
-    __slots__ = ("found", "granted", "recent", "requests")
+    __slots__ = ("arguments", "found", "granted", "recent", "requests")
 
     def __init__(self, cut: bool) -> None:
         self.found = Messages([], [], [], cut)
         self.recent = True
+        self.arguments: list[bytes] | None = None
         self.requests: dict[str | None, str] | None = None
         self.granted: tuple[str | None, ...] = ()
 
@@ -187,7 +192,7 @@ class _Collector:
             self.call(inner)
         elif inner := node.function_response or node.camel_response or node.tool_result:
             self.result(inner)
-        elif node.camel_call_id and node.camel_name:
+        elif (node.camel_call_id and node.camel_name) or (node.name and node.arguments):
             self.call(node)
         before = len(self.found.results), len(self.granted)
         self.descend(node.parts or _inner_nodes(node.content) or _inner_nodes(node.message), depth)
@@ -196,11 +201,14 @@ class _Collector:
 
     def call(self, node: Node, excuse: str = "") -> None:
         call_id = _call_id(node)
-        name = name_of(node)
+        name = _name_of(node)
         if node.builtin or node.provider_executed or call_id.startswith(_PROVIDER_IDS):
             excuse = "provider"
         if call_id or name:
             self.found.calls.append(Call(call_id, name, excuse))
+            if self.arguments is not None:
+                inner = node.function or node
+                self.arguments.append(bytes(inner.arguments or inner.args or inner.input))
 
     def result(self, node: Node) -> None:
         content = node.response or node.result or node.output or node.content
@@ -208,7 +216,7 @@ class _Collector:
             content = part.content or part.text
         flagged = node.is_error or node.type == "tool-error" or b"error" in bytes(node.status)
         outcome = outcome_of(bytes(content), flagged=bool(flagged))
-        self.found.results.append(Result(_call_id(node), name_of(node), outcome, self.recent))
+        self.found.results.append(Result(_call_id(node), _name_of(node), outcome, self.recent))
 
     def finish(self) -> Messages:
         found = self.found
@@ -237,17 +245,29 @@ def output_of(nodes: Nodes, cut: bool = False) -> Messages:
     return collector.finish()
 
 
+def arguments_in(nodes: Nodes) -> list[bytes]:
+    """Return the arguments of each call in an output, as JSON."""
+    collector = _Collector(False)
+    collector.arguments = []
+    collector.walk(nodes)
+    return collector.arguments
+
+
 def input_of(nodes: Nodes, cut: bool = False) -> Messages:
     """Summarise the end of what a model or an agent was told."""
     spoke = len(nodes)
     while spoke and getattr(nodes[spoke - 1], "role", None) not in _MODEL_ROLES:
         spoke -= 1
     collector = _Collector(cut)
+    collector.found.history = spoke > 0
     collector.recent = False
     collector.walk(nodes[max(0, spoke - _EARLIER_MESSAGES) : spoke])
     # Where the end is cut off, what looks recent may be history.
     collector.recent = not cut
-    collector.walk(nodes[spoke:])
+    collector.walk(nodes[spoke:-1])
+    results = len(collector.found.results)
+    collector.walk(nodes[max(spoke, len(nodes) - 1) :])
+    collector.found.answering = len(collector.found.results) > results and not cut
     return collector.finish()
 
 
@@ -262,16 +282,3 @@ def read_output(document: bytes | None) -> Messages | None:
 def read_input(document: bytes | None) -> Messages | None:
     """Read an input document. A placeholder reads as cut: something is there, but unseen."""
     return input_of(*parse(document)) if document else None
-
-
-def excuse_unknown_tools(output: Messages | None, definitions: bytes | None) -> None:
-    """Excuse the calls to tools that the model was not offered."""
-    if output is None or not output.calls or not definitions:
-        return
-    nodes, cut = parse(definitions)
-    offered = {name_of(node) for node in nodes if isinstance(node, Node)}
-    if cut or not any(offered):
-        return
-    for call in output.calls:
-        if call.name and call.name not in offered and not call.excuse:
-            call.excuse = "unknown_tool"

@@ -31,12 +31,14 @@ SELF_TRUNCATED: Final = 256  # The application marked the run truncated.
 BACKFILLED: Final = 512
 REMOTE_AGENT: Final = 1024  # The client side of an agent that runs elsewhere.
 SETTLED_ROLE: Final = 2048  # A dialect has decided the role, even if that is OTHER.
+LIFETIME_USAGE: Final = 4096  # Its emitter counts an agent's tokens over all of its runs.
 
 # How a call was answered, from most to least like a tool having run.
 ORDINARY: Final = 0
 WITHHELD: Final = 1  # There is a result, but its content was not recorded.
 ERRORED: Final = 2
-REFUSED: Final = 3
+COMPLAINED: Final = 3  # An error that speaks of the call itself: its name, arguments or permission.
+REFUSED: Final = 4
 
 
 class Origin(Struct, frozen=True, array_like=True, gc=False):
@@ -59,6 +61,8 @@ class Call(Struct, array_like=True, gc=False):
     name: str
     # Why no span is expected: "provider", "approval" or "unknown_tool". Empty if one is.
     excuse: str = ""
+    # Whether it is known to name an offered tool, with arguments that fit.
+    valid: bool = False
 
 
 class Result(Struct, array_like=True, gc=False):
@@ -78,6 +82,10 @@ class Messages(Struct, array_like=True, gc=False):
     # Calls that come in approved and not yet answered.
     approved: list[Call] = []
     cut: bool = False
+    # Whether the model has spoken in them before.
+    history: bool = False
+    # Whether they are known to end with results.
+    answering: bool = False
 
 
 class Fact(Struct, array_like=True, gc=False):
@@ -134,4 +142,6 @@ def merged(first: Messages | None, second: Messages | None) -> Messages | None:
         first.results + second.results,
         first.approved + second.approved,
         first.cut or second.cut,
+        first.history or second.history,
+        second.answering,
     )

@@ -7,7 +7,7 @@ towards refusal.
 
 import re
 
-from spanguard.facts.model import ERRORED, ORDINARY, REFUSED, WITHHELD
+from spanguard.facts.model import COMPLAINED, ERRORED, ORDINARY, REFUSED, WITHHELD
 
 _HEAD = 400
 
@@ -24,17 +24,23 @@ _REFUSED = re.compile(
     rb"|unexpected keyword|fix the errors|input should be"
     rb"|denied|rejected|declined|disapproved|not (?:been )?(?:approved|executed|run|confirmed)\b"
     rb"|(?:requires?|awaiting|pending|needs) (?:\w+ )?(?:approval|confirmation)"
-    rb"|cancell?ed|skipped|blocked|limit (?:\w+ )?(?:reached|exceeded)|do not (?:call|retry)",
+    rb"|cancell?ed|skipped|blocked|limit (?:\w+ )?(?:reached|exceeded)|do not (?:call|retry)"
+    rb"|structured (?:response|output)|final result processed|output tool",
     re.S,
 )
 _ERRORED = re.compile(
     rb"(?:error|exception|failed|failure)(?!s?\W{1,4}(?:false|null|none|0|\[\]))|traceback"
     rb"|timed out|try again|could ?n[o']t|unable to"
 )
-# Each alternative above holds one of these, and most results none; this spares the slow patterns.
+_ABOUT_THE_CALL = re.compile(
+    rb"arg|param|input|schema|json|pars|valid|found|unknown|exist|support|disabled|approv|permi"
+    rb"|allow|authori|forbid|policy|guard|limit|budget|too many|maximum|abort|interrupt|duplicate"
+)
+# Each refusal and error above holds one of these, and many results none, which is quick to see.
 _SUSPECT = re.compile(
     rb"no|n't|un(?:k|av|rec|ex|ab)|valid|fail|requir|err|should|denied|rejected|declined|approv"
     rb"|confirm|cancel|skipped|blocked|limit|exception|traceback|timed out|try again"
+    rb"|structured|final result|output tool"
 )
 
 
@@ -44,8 +50,7 @@ def outcome_of(content: bytes, *, flagged: bool = False) -> int:
     if _SUSPECT.search(head):
         if _REFUSED.search(head):
             return REFUSED
-        if _ERRORED.search(head):
-            return ERRORED
+        flagged = flagged or _ERRORED.search(head) is not None
     if flagged:
-        return ERRORED
+        return COMPLAINED if _ABOUT_THE_CALL.search(head) else ERRORED
     return WITHHELD if head not in _EMPTY_ANSWERS and _WITHHELD.fullmatch(head) else ORDINARY

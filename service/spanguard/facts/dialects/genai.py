@@ -1,7 +1,4 @@
-"""OpenTelemetry's GenAI conventions, current and older, on attributes and span events.
-
-Strands uses these event names too, with Bedrock's blocks inside, which `messages` reads.
-"""
+"""OpenTelemetry's GenAI conventions, current and older, on attributes and span events."""
 
 from functools import lru_cache
 
@@ -9,7 +6,7 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 
 from spanguard.facts.dialects import Dialect
 from spanguard.facts.events import CHOICE, INPUT, OUTPUT, note_input, note_output
-from spanguard.facts.messages import excuse_unknown_tools, finish_trait, read_input, read_output
+from spanguard.facts.messages import finish_trait, parse, read_input, read_output
 from spanguard.facts.model import (
     AGENT,
     BACKFILLED,
@@ -25,6 +22,7 @@ from spanguard.facts.model import (
     Fact,
     Note,
 )
+from spanguard.facts.offered import vet_calls
 from spanguard.facts.values import Attributes, count, document, text, value
 from spanguard_proto.view_pb2 import Span
 
@@ -141,7 +139,8 @@ def _read_messages(span: Span, attributes: Attributes, fact: Fact) -> None:
     if fact.role == AGENT:
         fact.output = fact.output or read_output(document(attributes, OUTPUT))
     if fact.output is not None and fact.output.calls:
-        excuse_unknown_tools(fact.output, document(attributes, "gen_ai.tool.definitions"))
+        definitions = document(attributes, "gen_ai.tool.definitions")
+        vet_calls(fact.output, definitions, lambda: parse(document(attributes, OUTPUT) or b"[]")[0])
     if fact.input is None and span.events:
         note = Note(fact.id)
         for event in span.events:

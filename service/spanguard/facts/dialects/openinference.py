@@ -1,10 +1,12 @@
 """OpenInference, as Arize's instrumentations write it."""
 
+from functools import partial
+
 import msgspec
 
 from spanguard.facts.dialects import Dialect
 from spanguard.facts.flattened import nodes_under
-from spanguard.facts.messages import excuse_unknown_tools, finish_trait, input_of, output_of
+from spanguard.facts.messages import finish_trait, input_of, output_of
 from spanguard.facts.model import (
     AGENT,
     DROPPED,
@@ -17,12 +19,14 @@ from spanguard.facts.model import (
     TOOL,
     Fact,
 )
+from spanguard.facts.offered import vet_calls
 from spanguard.facts.values import Attributes, count, document, text, value
 from spanguard_proto.view_pb2 import Span
 
 _KIND = "openinference.span.kind"
 _ROLES = {"AGENT": AGENT, "CHAIN": STEP, "LLM": MODEL, "TOOL": TOOL}
 _INPUT = "llm.input_messages."
+_OUTPUT = "llm.output_messages."
 _FINISH = "llm.finish_reason"
 _SIGNS_OF_A_REQUEST = (_FINISH, f"{_INPUT}0.message.role", "gen_ai.output.messages")
 
@@ -38,17 +42,14 @@ class _LangChain(msgspec.Struct):
 _langchain = msgspec.json.Decoder(_LangChain)
 
 
-def _langchain_call_id(attributes: Attributes) -> str:
-    for key in ("metadata", "output.value"):
-        content = document(attributes, key)
-        if content and b"tool_call_id" in content:
-            try:
-                found = _langchain.decode(content)
-            except (ValueError, RecursionError):
-                continue
-            if call_id := found.lc_tool_call_id or (found.data or found).tool_call_id:
-                return call_id[:MAX_NAME]
-    return ""
+def _langchain_call_id(content: bytes | None) -> str:
+    if not content or b"tool_call_id" not in content:
+        return ""
+    try:
+        found = _langchain.decode(content)
+    except (ValueError, RecursionError):
+        return ""
+    return (found.lc_tool_call_id or (found.data or found).tool_call_id)[:MAX_NAME]
 
 
 def _read(span: Span, attributes: Attributes, fact: Fact) -> None:
@@ -62,7 +63,8 @@ def _read(span: Span, attributes: Attributes, fact: Fact) -> None:
         fact.call_id = (
             text(attributes, "tool.id")
             or text(attributes, "tool_call.id")
-            or _langchain_call_id(attributes)
+            or _langchain_call_id(document(attributes, "metadata"))
+            or _langchain_call_id(document(attributes, "output.value"))
         )
     elif role == AGENT or role == MODEL:
         fact.tokens_in = count(attributes, "llm.token_count.prompt")
@@ -74,11 +76,13 @@ def _read(span: Span, attributes: Attributes, fact: Fact) -> None:
 
 
 def _read_model(attributes: Attributes, fact: Fact) -> None:
-    if nodes := nodes_under(attributes, "llm.output_messages.", content=False):
+    if nodes := nodes_under(attributes, _OUTPUT, content=False):
         fact.output = output_of(nodes, cut=bool(fact.traits & DROPPED))
+    elif fact.traits & DROPPED:
+        fact.output = output_of([], cut=True)
     elif (
-        fact.tokens_in < 0
-        and not fact.traits & (DROPPED | FAILED)
+        max(fact.tokens_in, fact.tokens_out) < 0
+        and not fact.traits & FAILED
         and not any(key in attributes for key in _SIGNS_OF_A_REQUEST)
     ):
         # Helper methods of a model class get this kind too, although they call no model.
@@ -97,7 +101,8 @@ def _read_messages(span: Span, attributes: Attributes, fact: Fact) -> None:
         schemas: list[bytes] = []
         while schema := document(attributes, f"llm.tools.{len(schemas)}.tool.json_schema"):
             schemas.append(schema)
-        excuse_unknown_tools(fact.output, b"[%b]" % b",".join(schemas))
+        said = partial(nodes_under, attributes, _OUTPUT, content=True)
+        vet_calls(fact.output, b"[%b]" % b",".join(schemas), said)
 
 
 DIALECT = Dialect(markers=(_KIND,), read=_read, read_messages=_read_messages)

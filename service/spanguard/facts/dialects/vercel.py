@@ -1,7 +1,7 @@
 """The Vercel AI SDK's own `ai.*` attributes."""
 
 from spanguard.facts.dialects import Dialect
-from spanguard.facts.messages import excuse_unknown_tools, finish_trait, read_input, read_output
+from spanguard.facts.messages import finish_trait, parse, read_input, read_output
 from spanguard.facts.model import (
     AGENT,
     ASKED,
@@ -13,10 +13,12 @@ from spanguard.facts.model import (
     Fact,
     Messages,
 )
+from spanguard.facts.offered import vet_calls
 from spanguard.facts.values import Attributes, count, document, text, value
 from spanguard_proto.view_pb2 import Span
 
 _OPERATION = "ai.operationId"
+_CALLS = "ai.response.toolCalls"
 _RUNS = ("ai.generateText", "ai.streamText", "ai.generateObject", "ai.streamObject")
 
 
@@ -49,7 +51,7 @@ def _read(span: Span, attributes: Attributes, fact: Fact) -> None:
 
 
 def _output(attributes: Attributes, fact: Fact) -> Messages | None:
-    output = read_output(document(attributes, "ai.response.toolCalls"))
+    output = read_output(document(attributes, _CALLS))
     said = "ai.response.text" in attributes or "ai.response.object" in attributes
     return output or (Messages() if said and not fact.traits & ASKED else None)
 
@@ -63,7 +65,8 @@ def _read_messages(span: Span, attributes: Attributes, fact: Fact) -> None:
         return
     fact.input = read_input(document(attributes, "ai.prompt.messages"))
     if isinstance(tools := value(attributes, "ai.prompt.tools"), list):
-        excuse_unknown_tools(fact.output, f"[{','.join(map(str, tools))}]".encode())
+        definitions = f"[{','.join(map(str, tools))}]".encode()
+        vet_calls(fact.output, definitions, lambda: parse(document(attributes, _CALLS) or b"[]")[0])
 
 
 DIALECT = Dialect(markers=(_OPERATION,), read=_read, read_messages=_read_messages)
