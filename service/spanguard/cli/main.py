@@ -11,6 +11,7 @@ from spanguard.settings.catalogue import CheckSettings, Settings
 from spanguard.settings.load import SettingError, add_flags
 
 UNUSABLE = 2
+DEMO_GRACE = "4s"
 
 
 class CommandError(Exception):
@@ -39,7 +40,17 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--format", choices=("text", "json"), default="text")
     add_flags(check, CheckSettings)
 
-    add_flags(command("demo", "Run the hop with simulated agents, some of them broken."), Settings)
+    demo = command("demo", "Run the hop with simulated agents, some of them broken.")
+    demo.epilog = (
+        f"The demo's own defaults: --grace is {DEMO_GRACE}, the data folder is temporary, and "
+        "--forward, --store and --data-dir are taken from the command line alone."
+    )
+    demo.add_argument(
+        "--agents-only",
+        metavar="URL",
+        help="Start no hop, and send the simulated traffic to this OTLP/HTTP endpoint.",
+    )
+    add_flags(demo, Settings)
     return parser
 
 

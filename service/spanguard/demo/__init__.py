@@ -1,0 +1,1 @@
+"""Simulated agents, instrumented with the OpenTelemetry SDK, some of them badly."""
