@@ -147,7 +147,7 @@ class CheckedValue(_message.Message):
     array_value: CheckedArray
     kvlist_value: CheckedMap
     bytes_value: bytes
-    def __init__(self, string_value: _Optional[str] = ..., bool_value: _Optional[bool] = ..., int_value: _Optional[int] = ..., double_value: _Optional[float] = ..., array_value: _Optional[_Union[CheckedArray, _Mapping]] = ..., kvlist_value: _Optional[_Union[CheckedMap, _Mapping]] = ..., bytes_value: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, string_value: _Optional[str] = ..., bool_value: bool = ..., int_value: _Optional[int] = ..., double_value: _Optional[float] = ..., array_value: _Optional[_Union[CheckedArray, _Mapping]] = ..., kvlist_value: _Optional[_Union[CheckedMap, _Mapping]] = ..., bytes_value: _Optional[bytes] = ...) -> None: ...
 
 class CheckedArray(_message.Message):
     __slots__ = ("values",)

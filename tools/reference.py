@@ -1,0 +1,116 @@
+"""Writes docs/reference from the catalogues of settings, metrics and checks."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from spanguard.checks.catalogue import KINDS, REASONS
+from spanguard.metrics import catalogue as metrics
+from spanguard.settings.catalogue import CheckSettings
+from spanguard.settings.load import PREFIX, Entry, entries
+
+FOLDER = Path(__file__).resolve().parents[1] / "docs" / "reference"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = (header, ["---"] * len(header), *rows)
+    return "\n".join(
+        "| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines
+    )
+
+
+def _codes(words: Iterable[object]) -> str:
+    return ", ".join(f"`{word}`" for word in words)
+
+
+def _setting(entry: Entry) -> tuple[str, ...]:
+    kind = getattr(entry.type, "__name__", "").lower()
+    value = _codes(entry.choices) or {"str": "text", "int": "number", "tuple": "list"}.get(
+        kind, kind
+    )
+    default = f"`{entry.default}`" if entry.default else ""
+    return f"`{entry.name}`", value, default, entry.description
+
+
+def _settings() -> Iterator[str]:
+    yield "# Settings"
+    yield (
+        f"A flag (`--max-hold 90s`) overrides a variable (`{PREFIX}MAX_HOLD=90s`), which overrides "
+        f"a key in the YAML file (`max_hold: 90s`) that `--config` or `{PREFIX}CONFIG` names.\n"
+        "A wrong or unknown setting stops the start with its name."
+    )
+    yield (
+        "A duration is written like `500ms`, `30s`, `1h30m` or `7d`, and a size like `512MiB` or "
+        "`2GB`.\nAn address is `host:port`, and `:port` means every interface.\n"
+        "Give a secret as a variable or in the file, because other users can read a command line."
+    )
+    header = ("Setting", "Value", "Default", "Meaning")
+    shared = CheckSettings.__struct_fields__
+    yield "## The hop"
+    yield "For `serve` and `demo`."
+    yield _table(header, (_setting(entry) for entry in entries() if entry.name not in shared))
+    yield "## The checks"
+    yield "For `check` too."
+    yield _table(header, map(_setting, entries(CheckSettings)))
+    yield "## Rules"
+    yield (
+        "`service` and `exempt_tools` take shell-style patterns.\n"
+        'A [kind](checks.md)\'s severity is `error`, `warning`, `info` or `"off"`, and the last '
+        "rule that sets it wins."
+    )
+    yield (
+        "```yaml\n"
+        "rules:\n"
+        "  - service: support-*\n"
+        "    exempt_tools: [cached_*]\n"
+        '    severity: {usage_mismatch: "off", agent_truncated: warning}\n'
+        "```"
+    )
+
+
+def _metrics() -> Iterator[str]:
+    yield "# Metrics"
+    yield (
+        "The admin listener serves these at `/metrics`, beside the standard `process_*` metrics.\n"
+        "A scraper that accepts OpenMetrics also gets trace ids as exemplars."
+    )
+    groups = {"Integrity": metrics.INTEGRITY, "Flow": metrics.FLOW, "Health": metrics.HEALTH}
+    for title, group in groups.items():
+        yield f"## {title}"
+        yield _table(
+            ("Metric", "Type", "Labels", "Meaning"),
+            ((f"`{metrics.PREFIX}{m.name}`", m.type, _codes(m.labels), m.help) for m in group),
+        )
+
+
+def _checks() -> Iterator[str]:
+    yield "# Checks"
+    yield (
+        "A run's verdict is `ok`, `violated` (it has an error) or "
+        "[`inconclusive`](#inconclusive-runs).\n"
+        "Errors and warnings mark spans, and info findings do not.\n"
+        "[Rules](settings.md#rules) exempt tools and change severities."
+    )
+    yield _table(
+        ("Kind", "Severity"),
+        ((f"[`{kind.name}`](#{kind.name})", kind.severity) for kind in KINDS.values()),
+    )
+    for kind in KINDS.values():
+        yield f"## {kind.name}"
+        yield kind.meaning
+        yield f"- **Severity:** {kind.severity}\n- **Causes:** {kind.causes}\n- **Fix:** {kind.fix}"
+    yield "## Inconclusive runs"
+    yield "The reason is the `reason` label of `spanguard_runs_total`."
+    yield _table(("Reason", "What to do"), ((f"`{name}`", fix) for name, fix in REASONS.items()))
+
+
+def pages() -> dict[Path, str]:
+    made = {}
+    for name, blocks in {"settings": _settings, "metrics": _metrics, "checks": _checks}.items():
+        notice = f"<!-- Made by `make generate` from service/spanguard/{name}/catalogue.py. -->"
+        made[FOLDER / f"{name}.md"] = "\n\n".join((notice, *blocks())) + "\n"
+    return made
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text, encoding="utf-8")
