@@ -27,13 +27,13 @@ class Judged(NamedTuple):
 
 
 class Audit:
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, knowledge: Knowledge | None = None) -> None:
         self.spans = 0
         self.traces = 0
         # Spans with no usable id, which belong to no trace.
         self.unplaced = 0
         self._policy = policy
-        self._knowledge = Knowledge()
+        self.knowledge = knowledge or Knowledge()
         # With no name, SQLite keeps the database in its cache and spills to a file of its own.
         self._database = sqlite3.connect("")
         self._database.executescript(
@@ -84,13 +84,13 @@ class Audit:
                     facts.setdefault(fact.id, fact)
                 notes |= {repr(note): note for note in some_notes}
             report = judge(
-                trace_id, "", facts, notes.values(), self._policy, self._knowledge, final=True
+                trace_id, "", facts, notes.values(), self._policy, self.knowledge, final=True
             )
             yield Judged(trace_id, facts, report)
 
     def results(self) -> Iterator[Judged]:
         """Yield each GenAI trace once. Those that depend on others come after the rest."""
-        knowledge, database = self._knowledge, self._database
+        knowledge, database = self.knowledge, self._database
         database.execute("CREATE INDEX by_trace ON pieces (trace)")
         for judged in self._judge():
             report = judged.report

@@ -36,7 +36,7 @@ def decide(
     report: Report,
     now: float,
     grace: float,
-    blind: Blind | None,
+    blind: Blind,
     explain: Callable[[Finding], str],
 ) -> Decisions:
     """Update the dossier. `explain` says what made a finding go away."""
@@ -77,7 +77,7 @@ def _resolve(
     old: list[Finding],
     new: dict[str, Finding],
     decisions: Decisions,
-    blind: Blind | None,
+    blind: Blind,
     explain: Callable[[Finding], str],
 ) -> set[str]:
     """Close the findings that no longer hold. Return the ids of those that take their place."""
@@ -91,7 +91,7 @@ def _resolve(
             del dossier.raised[finding.id]
         elif successor is not None and successor.evidence["rule"] == "hop_trouble":
             new.pop(successor.id, None)
-        elif "call" in finding.evidence or blind is None or not blind(span.start, span.end):
+        elif "call" in finding.evidence or not blind(span.start, span.end):
             del dossier.raised[finding.id]
             decisions.resolved.append((finding, "reclassified" if successor else explain(finding)))
             if successor is not None:

@@ -28,6 +28,9 @@ class Dossier(Struct, array_like=True, gc=False):
     # The runs whose verdict has been counted.
     counted: set[bytes] = set()
 
+    def earliest_end(self) -> int:
+        return min(map(_end, self.facts.values()), default=0)
+
     def latest_end(self) -> int:
         return max(map(_end, self.facts.values()), default=0)
 

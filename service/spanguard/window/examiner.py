@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
-from spanguard.checks.case import Blind
 from spanguard.checks.catalogue import ORPHANED
 from spanguard.checks.judge import judge
 from spanguard.checks.knowledge import Knowledge
@@ -64,7 +63,7 @@ class Examiner:
         refused_at = self.trouble.refused_at
         if refused_at is not None and refused_at >= dossier.examined - self._grace:
             dossier.gap_until = max(dossier.gap_until, dossier.latest_end())
-        blind = self._blindness(dossier)
+        blind = partial(self._is_blind, dossier)
         try:
             report = judge(
                 trace_id_of(key),
@@ -100,15 +99,14 @@ class Examiner:
             dossier.drop_older_half()
         return report, decisions
 
-    def _blindness(self, dossier: Dossier) -> Blind | None:
-        if dossier.gap_until < 0 and not dossier.seen_before and not self.trouble.periods:
-            return None
-        gap_until = dossier.gap_until
-        if dossier.seen_before and dossier.facts:
-            # A run that began this long before all that is known of it may have been forgotten.
-            earliest = min(fact.end for fact in dossier.facts.values())
-            gap_until = max(gap_until, earliest - int(self._remember * 1e9))
-        return lambda start, end: start <= gap_until or self.trouble.touches(start, end)
+    def _is_blind(self, dossier: Dossier, start: int, end: int) -> bool:
+        if start <= dossier.gap_until or (
+            self.trouble.periods and self.trouble.touches(start, end)
+        ):
+            return True
+        # A run that began long before all that is known of its trace may have been forgotten.
+        silence = (self._remember + (0 if dossier.seen_before else self.footprints.lasts)) * 1e9
+        return end - start > silence and dossier.earliest_end() - start > silence
 
     def _explain(self, dossier: Dossier, finding: Finding) -> str:
         policy = self.policy

@@ -14,13 +14,15 @@ Slots = bytearray | mmap
 
 
 class Footprints:
-    """One byte per slot, holding the era in which it was last set. A mark lasts two to three."""
+    """One byte per slot, holding the era in which it was last set."""
 
     def __init__(self, slots: Slots, era_length: float, now: float) -> None:
         self._slots = slots
         self._size = len(slots)
         self._era_length = max(era_length, 600.0)
         self._era = self._era_at(now)
+        # The least time for which a mark lasts.
+        self.lasts = self._era_length * (_ERAS - 1)
 
     def _era_at(self, now: float) -> int:
         return int(now / self._era_length) % _ERAS + 1

@@ -1,0 +1,110 @@
+"""Scores the checks on the captured traces: `python -m benchmarks.accuracy [--misses]`.
+
+Each case is judged twice, and must pass both times: alone, and after 60 of its stack's runs
+without tools, which give the service a baseline.
+"""
+
+import argparse
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from copy import deepcopy
+from functools import cache
+
+from benchmarks.faults import Case, cases_of
+from spanguard.checks.policy import Policy
+from spanguard.offline.audit import Audit
+from spanguard.otlp.json_codec import to_protobuf
+from spanguard.otlp.signals import LOGS, TRACES
+from spanguard.validate.traces import parse_traces
+from tests.support.captures import captures
+
+COLUMNS = (
+    "healthy",
+    "quiet",
+    "real-fault",
+    "lost",
+    "noticed",
+    "blind",
+    "detached",
+    "late",
+    "early",
+)
+_CAUGHT_BY = {
+    "lost": {"tool_span_lost"},
+    "detached": {"tool_span_detached", "tool_span_orphaned"},
+    "late": {"agent_truncated"},
+    "early": {"child_before_parent"},
+}
+_ABSENCES = {"tool_span_lost", "tool_span_unconfirmed"}
+
+
+def _judge(texts: list[str], knowledge=None):
+    with closing(Audit(Policy(), knowledge)) as audit:
+        for text in texts:
+            signal = LOGS if text.startswith('{"resourceLogs"') else TRACES
+            body = to_protobuf(signal, text.encode())[0]
+            audit.add(body if signal is LOGS else parse_traces(body))
+        return [f for judged in audit.results() for f in judged.report.findings], audit.knowledge
+
+
+@cache
+def _history(archive: str, stack: str):
+    idle = [c for c in captures(archive) if (c.stack, c.scenario) == (stack, "no-tool")]
+    texts = [json.dumps(request) for capture in idle for request in capture.requests]
+    renamed = (re.sub(r'(?<="traceId": ")\w\w', f"{n:02x}", t) for n in range(60) for t in texts)
+    return _judge(list(renamed))[1]
+
+
+def _passes(case: Case, found: list) -> dict[str, bool]:
+    errors = {finding.kind for finding in found if finding.severity == "error"}
+    noticed = any(finding.kind in _ABSENCES for finding in found)
+    match case.group:
+        case "healthy" if all(call["span_id"] for call in case.capture.truth["calls"]):
+            quiet = not noticed and all(finding.severity == "info" for finding in found)
+            return {"healthy": not errors, "quiet": quiet}
+        case "healthy":
+            return {"healthy": not errors}
+        case "real-fault":
+            return {"real-fault": bool(errors)}
+        case "blind":
+            return {"blind": noticed}
+        case "lost":
+            return {"lost": "tool_span_lost" in errors, "noticed": noticed}
+        case "":
+            return {}
+    return {case.group: bool(errors & _CAUGHT_BY[case.group])}
+
+
+def results(archive: str) -> Iterator[tuple[Case, str, bool]]:
+    for capture in captures(archive):
+        for case in cases_of(capture):
+            texts = [json.dumps(request) for request in case.requests]
+            warm = deepcopy(_history(archive, capture.stack))
+            cold, warm = (_passes(case, _judge(texts, known)[0]) for known in (None, warm))
+            yield from ((case, column, cold[column] and warm[column]) for column in cold)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--archive", default="corpus", help="an archive in tests/captures")
+    parser.add_argument("--misses", action="store_true", help="list each case that fails")
+    arguments = parser.parse_args()
+    passed, total = defaultdict(Counter), defaultdict(Counter)
+    for case, column, passes in results(arguments.archive):
+        for row in (case.capture.stack, "**All**"):
+            passed[row][column] += passes
+            total[row][column] += 1
+        if arguments.misses and not passes:
+            print(f"{column}: {case.name}")
+    print("| Stack |", " | ".join(COLUMNS), "|")
+    print("| --- |" + " ---: |" * len(COLUMNS))
+    for row in sorted(total, key=lambda name: (name == "**All**", name)):
+        cells = (f"{passed[row][c]}/{total[row][c]}" if total[row][c] else "" for c in COLUMNS)
+        print(f"| {row} |", " | ".join(cells), "|")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+"""Derives test cases from a capture: healthy variations of it, and copies with one fault each."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from tests.support.captures import Capture
+
+MS = 10**6
+_CONTENT_ENDINGS = ("message", "messages", "prompt", "arguments", "result", "toolCalls", "content")
+_CONTENT_KEY = re.compile(
+    r"\w+\.value$|.*messages?\.|ai\.prompt|gcp\.vertex\.agent\.(llm|tool)_"
+    r"|(traceloop\.entity|gen_ai\.task)\.(input|output)"
+)
+
+
+@dataclass
+class Case:
+    capture: Capture = field(repr=False)
+    name: str
+    # "healthy", "real-fault", or the fault that was planted.
+    group: str
+    requests: list[dict] = field(repr=False)
+
+
+class _Copy:
+    """A capture's requests, free to change."""
+
+    def __init__(self, capture: Capture) -> None:
+        self.requests = json.loads(json.dumps(capture.requests))
+
+    def scopes(self) -> list[dict]:
+        resources = [r for request in self.requests for r in request.get("resourceSpans", ())]
+        return [scope for resource in resources for scope in resource.get("scopeSpans", ())]
+
+    def spans(self) -> list[dict]:
+        return [span for scope in self.scopes() for span in scope.get("spans", ())]
+
+    def span(self, span_id: str) -> dict:
+        return next(span for span in self.spans() if span["spanId"] == span_id)
+
+    def times(self, trace_id: str, key: str) -> list[int]:
+        return [int(span[key]) for span in self.spans() if span["traceId"] == trace_id]
+
+    def silence(self) -> "_Copy":
+        """Remove message content, as if its capture were off."""
+        self.requests = [request for request in self.requests if "resourceLogs" not in request]
+        for holder in [h for span in self.spans() for h in (span, *span.get("events", ()))]:
+            holder["attributes"] = [
+                a
+                for a in holder.get("attributes", ())
+                if not a["key"].endswith(_CONTENT_ENDINGS) and not _CONTENT_KEY.match(a["key"])
+            ]
+        return self
+
+    def stall(self) -> "_Copy":
+        """Lengthen each pause of 1 to 20 ms by 150 ms, as on a busy host."""
+        holders = [h for span in self.spans() for h in (span, *span.get("events", ()))]
+        places = [(int(h[k]), k, h) for h in holders for k in h if k.endswith("UnixNano")]
+        places.sort(key=lambda place: place[0])
+        added, previous = 0, places[0][0]
+        for time, key, holder in places:
+            added += 150 * MS * (MS < time - previous < 20 * MS)
+            holder[key], previous = str(time + added), time
+        return self
+
+    def lost(self, *span_ids: str) -> "_Copy":
+        for scope in self.scopes():
+            scope["spans"] = [span for span in scope["spans"] if span["spanId"] not in span_ids]
+        return self
+
+    def detached(self, span_id: str) -> "_Copy":
+        family, spans = {span_id}, self.spans()
+        while more := {s["spanId"] for s in spans if s.get("parentSpanId") in family} - family:
+            family |= more
+        for member in family:
+            self.span(member)["traceId"] = span_id + span_id[::-1]
+        self.span(span_id).pop("parentSpanId", None)
+        return self
+
+    def late(self, span_id: str) -> "_Copy":
+        span, key = self.span(span_id), "endTimeUnixNano"
+        span[key] = str(max(self.times(span["traceId"], key)) + 300 * MS)
+        return self
+
+    def early(self, span_id: str) -> "_Copy":
+        span, key = self.span(span_id), "startTimeUnixNano"
+        span[key] = str(min(self.times(span["traceId"], key)) - 300 * MS)
+        return self
+
+
+def cases_of(capture: Capture) -> Iterator[Case]:
+    """A capture whose label is ambiguous is a case of no group."""
+
+    def case(variation: str, group: str, copy: _Copy) -> Case:
+        return Case(capture, f"{capture}{variation}", group, copy.requests)
+
+    expect = capture.truth["expect"]
+    if expect != "clean":
+        yield case("", "real-fault" if expect == "violation" else "", _Copy(capture))
+        return
+    yield case("", "healthy", _Copy(capture))
+    yield case(" stalled", "healthy", _Copy(capture).stall())
+    yield case(" without content", "healthy", _Copy(capture).silence())
+    executed = [call for call in capture.truth["calls"] if call["ran"] and call["span_id"]]
+    for call in executed:
+        for fault in ("lost", "detached", "late", "early"):
+            broken = getattr(_Copy(capture), fault)(call["span_id"])
+            # A loss counts only if something that is left still names the call.
+            if fault != "lost" or (call["id"] and call["id"] in json.dumps(broken.requests)):
+                yield case(f" {fault} {call['tool']}", fault, broken)
+    if executed:
+        yield case(
+            " blind", "blind", _Copy(capture).silence().lost(*(c["span_id"] for c in executed))
+        )
