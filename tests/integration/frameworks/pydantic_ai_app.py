@@ -1,0 +1,51 @@
+"""A Pydantic AI agent that exports over OTLP/HTTP. Usage: pydantic_ai_app.py healthy|timeout"""
+
+import asyncio
+import sys
+import threading
+import time
+
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.trace import set_tracer_provider
+from pydantic_ai import Agent
+
+tool_started = threading.Event()
+run_abandoned = threading.Event()
+
+
+def quick_weather(city: str) -> str:
+    time.sleep(0.04)
+    return f"Rain in {city}"
+
+
+def stuck_weather(city: str) -> str:
+    tool_started.set()
+    run_abandoned.wait()
+    time.sleep(0.5)
+    return f"Rain in {city}"
+
+
+async def healthy() -> None:
+    agent = Agent("openai-chat:gpt-4o", name="forecaster", tools=[quick_weather])
+    await agent.run("Oslo and Lima")
+
+
+async def timeout() -> None:
+    """The caller gives up on the run, but a thread cannot be cancelled, so the tool goes on."""
+    agent = Agent("openai-chat:gpt-4o", name="forecaster", tools=[stuck_weather])
+    run = asyncio.create_task(agent.run("Oslo"))
+    await asyncio.to_thread(tool_started.wait, 30)
+    run.cancel()
+    run_abandoned.set()
+    await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
+
+
+if __name__ == "__main__":
+    provider = TracerProvider()
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    set_tracer_provider(provider)
+    Agent.instrument_all()
+    asyncio.run({"healthy": healthy, "timeout": timeout}[sys.argv[1]]())
+    provider.shutdown()
