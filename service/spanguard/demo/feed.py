@@ -38,9 +38,14 @@ def feed(url: str, headers: dict[str, str], stop: threading.Event) -> None:
     scenario, failing = next(scenarios), False
     while not stop.wait(_PAUSE):
         played, complaint.text = agents.play(scenario), ""
-        if exporter.export(played.spans) is not SpanExportResult.SUCCESS:
+        try:
+            sent = exporter.export(played.spans) is SpanExportResult.SUCCESS
+        except OSError as error:
+            # Older exporters raise when they cannot connect.
+            sent, complaint.text = False, str(error)
+        if not sent:
             if not failing and not stop.is_set():
-                print(f"Cannot send to {url}; trying on. {complaint.text}", file=sys.stderr)
+                print(f"Cannot send to {url}; will keep trying. {complaint.text}", file=sys.stderr)
             failing = True
             continue
         if scenario.fault is not None:
