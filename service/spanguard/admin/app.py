@@ -1,19 +1,25 @@
 """The admin application, and its endpoints for operating the hop."""
 
 import asyncio
+from typing import Final
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import PlainTextResponse
 
 from spanguard import __version__
+from spanguard.admin.access import Access
 from spanguard.hop.engine import Engine
 from spanguard.hop.snapshot import take_snapshot
 from spanguard.metrics.exposition import expose
 from spanguard.settings.catalogue import Settings
 
+# What one call moves from the set-aside table to the outbox, which bounds how long intake waits.
+_RESEND_STEP: Final = 2**20
+
 
 def admin_app(engine: Engine, settings: Settings) -> FastAPI:
     app = FastAPI(title="spanguard", version=__version__, docs_url=None, redoc_url=None)
+    app.add_middleware(Access, settings=settings)
 
     @app.get("/metrics", include_in_schema=False)
     async def metrics(request: Request) -> Response:
@@ -34,5 +40,17 @@ def admin_app(engine: Engine, settings: Settings) -> FastAPI:
         if not engine.writable:
             return PlainTextResponse("the spool cannot be written\n", 503)
         return PlainTextResponse("ready\n")
+
+    @app.post("/api/rejected/resend")
+    async def resend(through: int | None = None) -> dict[str, bool | int]:
+        """Queue some of what was set aside. While `more` is true, call again with `through`."""
+        outbox = engine.pipeline.outbox
+        through = outbox.set_aside.last_row if through is None else through
+        if not (engine.accepting and engine.writable):
+            raise HTTPException(503, "the hop is stopping, or its spool cannot be written")
+        queued = outbox.resend(through, _RESEND_STEP)
+        engine.checkpoint()
+        engine.poke()
+        return {"queued": queued, "through": through, "more": outbox.set_aside.holds(through)}
 
     return app

@@ -18,6 +18,16 @@ class CommandError(Exception):
     """Stops a command with a message and no traceback."""
 
 
+def add_client_flags(parser: argparse.ArgumentParser) -> None:
+    """For a command that calls a running hop."""
+    parser.epilog = "If the hop has an --admin-token, put it in SPANGUARD_ADMIN_TOKEN."
+    parser.add_argument(
+        "--url",
+        help="The hop's admin listener. Default: SPANGUARD_ADMIN_LISTEN or http://127.0.0.1:9464.",
+    )
+    parser.add_argument("--ca", metavar="FILE", help="PEM file to trust for an https:// URL.")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="spanguard", description="Finds the tool spans that AI agents lose."
@@ -51,6 +61,8 @@ def _parser() -> argparse.ArgumentParser:
         help="Start no hop, and send the simulated traffic to this OTLP/HTTP endpoint.",
     )
     add_flags(demo, Settings)
+
+    add_client_flags(command("resend", "Have a running hop send again what it has set aside."))
     return parser
 
 

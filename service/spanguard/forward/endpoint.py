@@ -67,7 +67,7 @@ def endpoint_for(
     written, source = option("ENDPOINT", "--forward", settings.forward)
     if not written:
         return None
-    url, port = _split(written, source)
+    url, port = split_url(written, source, "http://collector:4317", "--forward-headers")
     protocol = choice(
         "PROTOCOL", "--forward-protocol", settings.forward_protocol, ("grpc", "http/protobuf")
     )
@@ -104,7 +104,10 @@ def endpoint_for(
     return endpoint
 
 
-def _split(written: str, source: str) -> tuple[SplitResult, int | None]:
+def split_url(
+    written: str, source: str, example: str, credentials: str
+) -> tuple[SplitResult, int | None]:
+    """Return a URL and its port. No error quotes it, since it may hold a secret."""
     try:
         url = urlsplit(written if "://" in written else f"//{written}")
         port = url.port
@@ -112,9 +115,9 @@ def _split(written: str, source: str) -> tuple[SplitResult, int | None]:
     except ValueError:
         url = None
     if url is None or url.scheme not in ("", "http", "https") or not url.hostname:
-        raise SettingError(f"{source} must be a URL such as http://collector:4317")
+        raise SettingError(f"{source} must be a URL such as {example}")
     if url.username is not None:
-        raise SettingError(f"{source} must not hold credentials; put them in --forward-headers")
+        raise SettingError(f"{source} must not hold credentials; put them in {credentials}")
     return url, port
 
 

@@ -270,8 +270,8 @@ class Outbox:
 
     def resend(self, through: int, size: int) -> int:
         """Queue about `size` bytes of what was set aside, as newly received. Return how many."""
-        items = 0
-        while self.changes.size < size and (row := self.set_aside.take(through)):
+        items, full = 0, self.changes.size + size
+        while self.changes.size < full and (row := self.set_aside.take(through)):
             lane = self.lane(row.signal, row.tenant)
             self._defer(self.changes.store, Batch(lane, row.body, row.items, 0))
             self._counts[f"{row.signal.name}/received"] += row.items

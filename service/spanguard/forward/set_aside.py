@@ -19,6 +19,10 @@ class SetAside:
         self.items = sum(backlog.items for backlog in backlogs)
         self._size = sum(backlog.size for backlog in backlogs)
 
+    def holds(self, through: int) -> bool:
+        """Whether a row up to this one has yet to be taken."""
+        return self.items > 0 and self._taken_through < min(through, self.last_row)
+
     def take(self, through: int) -> Row | None:
         """Remove the oldest row, as of the next checkpoint."""
         row = self._spool.after("rejected", self._taken_through)

@@ -51,6 +51,13 @@ class Size(int):
         return self.written
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 class Address(str):
     """Where to listen. `:4317` means every interface."""
 
@@ -69,10 +76,7 @@ class Address(str):
 
     @property
     def is_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host == "localhost"
+        return is_loopback(self.host)
 
 
 class Secret(str):
