@@ -73,14 +73,12 @@ def _passes(case: Case, found: list) -> dict[str, bool]:
             return {"blind": noticed}
         case "lost":
             return {"lost": "tool_span_lost" in errors, "noticed": noticed}
-        case "":
-            return {}
     return {case.group: bool(errors & _CAUGHT_BY[case.group])}
 
 
-def results(archive: str) -> Iterator[tuple[Case, str, bool]]:
+def results(archive: str, groups=COLUMNS) -> Iterator[tuple[Case, str, bool]]:
     for capture in captures(archive):
-        for case in cases_of(capture):
+        for case in (case for case in cases_of(capture) if case.group in groups):
             texts = [json.dumps(request) for request in case.requests]
             warm = deepcopy(_history(archive, capture.stack))
             cold, warm = (_passes(case, _judge(texts, known)[0]) for known in (None, warm))

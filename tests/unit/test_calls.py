@@ -232,3 +232,33 @@ def test_rules_exempt_tools_and_change_severities_per_service():
     assert kinds(lost, rules=[{"service": "other", "exempt_tools": ["*"]}]) == LOST
     [report] = reports(lost, rules=[{"severity": {"tool_span_lost": "warning"}}])
     assert (report.findings[0].severity, report.verdicts[0].name) == ("warning", "ok")
+
+
+@pytest.mark.parametrize(
+    ("pause", "again", "expected"), [(15, "A", UNCONFIRMED), (15, "B", LOST), (150, "A", LOST)]
+)
+def test_the_same_answer_much_sooner_is_probably_a_cache_hit(pause, again, expected):
+    last = chat(600 + pause, 895)
+    told = [
+        chat(0, 0, gets=results).attributes["gen_ai.input.messages"]
+        for results in ({"c1": "A"}, {"c2": again})
+    ]
+    last.attributes["gen_ai.input.messages"] = json.dumps(
+        json.loads(told[0]) + json.loads(told[1])[1:]
+    )
+    first = (
+        chat(5, 300, calls=["c1"]),
+        tool(305, 500, "c1"),
+        chat(505, 600, calls=["c2"], gets={"c1": "A"}),
+    )
+    assert kinds(trace(agent(0, 900, *first, last))) == expected
+
+
+def test_a_paused_runs_call_is_covered_by_the_run_that_resumes_it():
+    paused = trace(agent(0, 305, chat(5, 300, calls=["c1"])))
+    resumed = trace(agent(9000, 9900, tool(9005, 9200, "c1"), chat(9205, 9895, gets=["c1"])))
+    assert (kinds(paused), kinds(paused, resumed)) == (UNCONFIRMED, [])
+
+
+def test_a_loop_inside_a_tool_span_is_a_run():
+    assert kinds(trace(tool(0, 900, "", *one_call(spanned=False).children, name="ask"))) == LOST

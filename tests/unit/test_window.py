@@ -262,3 +262,10 @@ def test_spans_without_a_trace_id_are_forwarded_and_never_grouped(trace_id):
         [Span.FromString(s.span.SerializeToString()) for s in spans],
         {},
     )
+
+
+def test_both_halves_of_a_detached_call_are_marked():
+    rig = Rig()
+    rig.send(trace(one_call(spanned=False)) + trace(tool(305, 500, "c1")))
+    rig.wait(40)
+    assert [m["spanguard.findings"] for m in rig.marks().values()] == [["tool_span_detached"]] * 2

@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from spanguard.checks.catalogue import LOST, TRUNCATED, USAGE
+from spanguard.checks.catalogue import DETACHED, LOST, TRUNCATED, USAGE
 from spanguard.checks.report import Finding
 
 FINDINGS: Final = "spanguard.findings"
@@ -15,8 +15,8 @@ MAX_LOST_CALL_IDS: Final = 256
 Marks = dict[str, Any]
 
 
-def marks_for(findings: Iterable[Finding]) -> dict[bytes, Marks]:
-    by_span: dict[bytes, Marks] = {}
+def marks_for(findings: Iterable[Finding], detached: Iterable[bytes]) -> dict[bytes, Marks]:
+    by_span: dict[bytes, Marks] = {span_id: {FINDINGS: [DETACHED.name]} for span_id in detached}
     for finding in findings:
         if finding.severity == "info":
             continue

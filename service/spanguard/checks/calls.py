@@ -24,6 +24,7 @@ _WHY: Final = {
     "error_result": "its result is an error, which the framework may have raised without it",
     "no_time_to_run": "it had no time to run, so a cache probably answered",
     "unknown_tool": "the model was not offered that tool",
+    "repeated_call": "it got an earlier answer again much sooner, probably from a cache",
     "resumed": "an earlier run asked for it, and the caller may have supplied its result",
     "no_baseline": "too few runs without tools have been seen to compare this one with",
     "within_baseline": "the run was no slower than its runs without tools",
@@ -176,13 +177,13 @@ def _settle(
     if found is not None and (found.by != "time" or ruling.rule not in _NEVER_RAN):
         # A span that starts after its run has ended is a caller's own, or a resumed run's.
         healthy = found.by == "link" or found.stray.start > declared.run.span.end
-        search.claim(declared, found.stray, settled=call is not None or healthy)
-        if healthy:
+        if healthy or ruling.rule == "exempted":
+            search.claim(declared, found.stray, "matched")
             return "matched"
-        if call is not None and ruling.rule != "exempted":
+        search.claim(declared, found.stray, "orphaned" if call is None else "detached")
+        if call is not None:
             _report_detached(case, declared, call, found)
-            return "detached"
-        return "exempt" if call is not None else "detached"
+        return "detached"
     if ruling.outcome == "exempt":
         return "exempt"
     # Two spans can declare the same call, as an agent's summary of its sub-agents does.
@@ -258,7 +259,11 @@ def unaccounted(case: Case, ledger: Ledger) -> int:
     run, children = ledger.run, case.tree.children
     covering = [turn.fact for turn in ledger.turns] + run.tools
     covering += [below.span for below, _ in run.subruns]
-    covering += [fact for fact in children.get(run.span.id, ()) if fact.id not in children]
+    covering += [
+        fact
+        for fact in children.get(run.span.id, ())
+        if fact.role == OTHER and fact.id not in children
+    ]
     reached, bare = run.span.start, 0
     for start, end in sorted((fact.start, fact.end) for fact in covering):
         bare += max(0, min(start, run.span.end) - reached)

@@ -72,9 +72,14 @@ class Search:
                     return Found(stray, "time")
         return None
 
-    def claim(self, declared: Declared, stray: Stray, *, settled: bool) -> None:
-        claim = Claim(self._case.trace_id, declared.run.agent, settled)
+    def claim(self, declared: Declared, stray: Stray, outcome: str) -> None:
+        claim = Claim(self._case.trace_id, declared.run.agent, outcome)
         self._case.report.posts.append((joins.claims_on(stray.trace_id, stray.span_id), claim))
+
+
+def _letters(name: str) -> str:
+    """Frameworks respell a tool's name to suit the model: `Ask coworker` as `ask_coworker`."""
+    return "".join(filter(str.isalnum, name)).lower()
 
 
 def _may_be(declared: Declared, stray: Stray) -> bool:
@@ -86,7 +91,7 @@ def _may_be(declared: Declared, stray: Stray) -> bool:
         return True
     if is_unique(call.id) and is_unique(stray.call_id):
         return call.id == stray.call_id
-    return not stray.tool or call.name == stray.tool
+    return not stray.tool or _letters(call.name) == _letters(stray.tool)
 
 
 def offer(case: Case, tool: Fact, links: Iterable[bytes], *, by_time: bool) -> None:

@@ -34,11 +34,12 @@ class Stray(Struct, frozen=True, array_like=True, gc=False, tag=0):
 
 
 class Claim(Struct, frozen=True, array_like=True, gc=False, tag=1):
-    """A run's word on a stray. If it is not `settled`, the stray's own trace reports the fault."""
+    """A run's word on a stray."""
 
     trace_id: bytes
     agent: str
-    settled: bool
+    # "matched" if all is well, "detached" if the run reports it, "orphaned" if the stray should.
+    outcome: str
 
 
 Entry = Stray | Claim

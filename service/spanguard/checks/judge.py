@@ -55,7 +55,7 @@ def judge(
             continue
         if role == STEP and not run.models:
             strays += run.tools
-        elif role != AGENT and role != STEP:
+        elif role == OTHER or role == MODEL:
             runless += run.models + run.tools
         turns = accounting.drop_duplicate_turns(case, run, turns_of(run))
         link_turns(run, turns, policy.late_tolerance)
@@ -121,7 +121,7 @@ def _survey(case: Case) -> None:
         if role == TOOL or role == AGENT:
             report.instrumented.add(fact.origin.service)
         if fact.links and role != TOOL:
-            claim = Claim(case.trace_id, "", settled=True)
+            claim = Claim(case.trace_id, "", "matched")
             report.posts += [(joins.claims_on(link), claim) for link in fact.links]
         if fact.traits & UNLABELLED:
             message = "A tool span lacks gen_ai.operation.name."
@@ -159,16 +159,25 @@ def _judge_run(case: Case, ledger: Ledger, search: Search | None, reported: set[
     for declared in ledger.pauses:
         search = search or Search(case)
         if (found := search.find(declared)) and found.by != "link":
-            search.claim(declared, found.stray, settled=False)
+            search.claim(declared, found.stray, outcome="orphaned")
     structure.check_times(case, ledger)
     if ledger.left_over:
         accounting.check_duplicate_tools(case, ledger)
-        for tool in ledger.left_over:
-            if tool.links and run.models:
-                offer(case, tool, tool.links, by_time=False)
+    if run.models and (ledger.left_over or (ledger.calls and ledger.calls[-1].resumed_by)):
+        _offer_foreign_tools(case, ledger)
     accounting.check_usage(case, ledger)
     if verdict.toolless and not run.headless:
         accounting.check_latency(case, run)
     verdict.reason = case.doubt(run.span) or verdict.reason
     if run.models or run.span.role == AGENT:
         case.report.verdicts.append(verdict)
+
+
+def _offer_foreign_tools(case: Case, ledger: Ledger) -> None:
+    """Post the tool spans whose call may have been declared in another trace."""
+    own = {d.call.id for d in ledger.calls if d.call and d.resumed_by is None}
+    resumed = [d.span for d in ledger.calls if d.span and d.resumed_by]
+    for tool in ledger.left_over + resumed:
+        undeclared = not ledger.verdict.reason and tool.call_id not in own
+        if tool.links or (undeclared and joins.is_unique(tool.call_id)):
+            offer(case, tool, tool.links, by_time=False)

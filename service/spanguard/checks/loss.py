@@ -45,6 +45,8 @@ class Answers:
     def __init__(self, turns: list[Turn]) -> None:
         self._turns = turns
         self._anywhere: dict[str, tuple[Result, Turn]] | None = None
+        self._repeated: dict[Turn, set[str]] | None = None
+        self._quickest: dict[str, int] = {}
         self._indexes: dict[int, dict[tuple[str, str], int]] = {}
 
     def outcome(self, call: Call, messages: Messages) -> int | None:
@@ -62,6 +64,20 @@ class Answers:
             return index["id", call.id]
         found = [index[key] for key in (("name", call.name), ("name", "")) if key in index]
         return max(found, default=None)
+
+    def seems_cached(self, call: Call, following: Turn, pause: int) -> bool:
+        """Whether a call got an earlier answer again, in far less time than its tool ever took."""
+        if self._repeated is None:
+            self._repeated = {}
+            for tool in (tool for turn in self._turns for tool in turn.tools):
+                took = tool.end - tool.start
+                self._quickest[tool.label] = min(took, self._quickest.get(tool.label, took))
+        if pause * 2 >= self._quickest.get(call.name, 0):
+            return False
+        if following not in self._repeated:
+            results = (following.read() or Messages()).results
+            self._repeated[following] = {result.id for result in results if result.repeated}
+        return call.id in self._repeated[following]
 
     def later(self, call: Call, turn: Turn) -> tuple[Result, Turn] | None:
         """Find a result beyond the next turn, as when a run has several branches."""
@@ -135,6 +151,8 @@ def _by_messages(case: Case, declared: Declared, call: Call, answers: Answers) -
         return Ruling("unconfirmed", "agent_only")
     if outcome is None:
         return Ruling("unconfirmed", "run_ended")
+    if following is not None and answers.seems_cached(call, following, closes - opens):
+        return Ruling("unconfirmed", "repeated_call")
     return _by_time(
         case, "run_went_on" if outcome == WITHHELD else "result_returned", closes - opens
     )

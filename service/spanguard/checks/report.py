@@ -66,6 +66,8 @@ class Report(Struct, gc=False):
     # What other traces may need to know of this one, and what this one asked about them.
     posts: list[Post] = []
     watches: list[bytes] = []
+    # Tool spans here that a run in another trace reports as detached.
+    detached: list[bytes] = []
     # Services that showed an agent or a tool span.
     instrumented: set[str] = set()
     # Whether a local root or an agent span heads every span that has arrived.

@@ -6,6 +6,7 @@ from operator import attrgetter
 from spanguard.facts.model import (
     AGENT,
     MODEL,
+    OTHER,
     REMOTE_PARENT,
     STEP,
     TOOL,
@@ -39,9 +40,9 @@ class Run:
     @property
     def agent(self) -> str:
         span = self.span
-        if span.role == AGENT or span.role == STEP:
-            return span.label or span.name.removeprefix("invoke_agent").strip()
-        return ""
+        if span.role == OTHER or span.role == MODEL:
+            return ""
+        return span.label or span.name.removeprefix("invoke_agent").strip()
 
 
 class Tree:
@@ -85,6 +86,9 @@ class Tree:
             self.loose += [f for f in facts.values() if f.role == TOOL and f.id not in reached]
         if fragments:
             self._gather(fragments, final)
+        for run in self.runs[:]:
+            if run.inner:
+                self._split_loops(run)
 
     def childless(self, parent: bytes, name: str, since: int, until: int) -> list[Fact]:
         """Return a parent's empty children of one name that start between two times."""
@@ -128,8 +132,23 @@ class Tree:
             outside.span = self._common_parent(top, outside.models + outside.tools)
             self.runs.append(outside)
         else:
+            self._split_loops(outside)
             self.strays += outside.tools
             self.loose += [fact for fact in outside.inner if fact.role == TOOL]
+
+    def _split_loops(self, run: Run) -> None:
+        """A tool span that holds a model span, and any other call, runs a loop of its own."""
+        inside: dict[bytes, Run] = {}
+        for fact in run.inner:
+            outer = run.nested[fact.id]
+            loop = inside.get(outer.id) or inside.setdefault(outer.id, Run(outer, closed=True))
+            (loop.models if fact.role == MODEL else loop.tools).append(fact)
+        loops = {
+            key: loop for key, loop in inside.items() if len(loop.models) + bool(loop.tools) > 1
+        }
+        run.inner = [fact for fact in run.inner if run.nested[fact.id].id not in loops]
+        run.subruns += [(loop, True) for loop in loops.values()]
+        self.runs += loops.values()
 
     def _common_parent(self, top: Fact, members: list[Fact]) -> Fact:
         branches: dict[bytes, list[Fact]] = {}

@@ -151,14 +151,18 @@ def check_stray(case: Case, tool: Fact) -> None:
     links = links_above(case, tool)
     root = not tool.parent
     offer(case, tool, links, by_time=root and not links)
-    if not root or links or case.doubt(tool):
+    if links or case.doubt(tool) or not (root or joins.is_unique(tool.call_id)):
         return
     if case.policy.rules and case.policy.exempts(tool.origin.service, tool.label):
         return
     entries = [*case.look(joins.claims_on(case.trace_id, tool.id))]
     entries += case.look(joins.claims_on(case.trace_id))
     claims = sorted((e for e in entries if isinstance(e, Claim)), key=lambda claim: claim.trace_id)
-    if any(claim.settled for claim in claims):
+    outcomes = {claim.outcome for claim in claims}
+    if "detached" in outcomes:
+        severity = case.policy.severity(tool.origin.service, catalogue.DETACHED.name, "error")
+        case.report.detached += [tool.id] if severity in ("error", "warning") else []
+    if not root or outcomes - {"orphaned"}:
         return
     if claims:
         rule, why = "coincides_with_turn", "ran during a turn that has no tool span"

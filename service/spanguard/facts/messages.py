@@ -147,13 +147,14 @@ def _name_of(node: Node) -> str:
 class _Collector:
     """Gathers calls and results from a walk over messages."""
 
-    __slots__ = ("arguments", "found", "granted", "recent", "requests")
+    __slots__ = ("arguments", "earlier", "found", "granted", "recent", "requests")
 
     def __init__(self, cut: bool) -> None:
         self.found = Messages([], [], [], cut)
         self.recent = True
         self.arguments: list[bytes] | None = None
         self.requests: dict[str | None, str] | None = None
+        self.earlier: tuple[Raw, ...] = ()
         self.granted: tuple[str | None, ...] = ()
 
     def walk(self, nodes: Nodes, depth: int = 0) -> None:
@@ -174,6 +175,11 @@ class _Collector:
             elif kind in _APPROVAL_REQUESTS:
                 self.requests = self.requests or {}
                 self.requests[node.approval_id or node.camel_approval_id] = _call_id(node)
+            elif kind == "function_approval_response":
+                if node.approved and self.recent and (call := node.function_call):
+                    self.found.approved.append(Call(_call_id(call), _name_of(call)))
+            elif kind == "function_approval_request":
+                self.call(node.function_call or node, "approval")
             elif kind in _APPROVAL_RESPONSES:
                 if node.approved and self.recent and len(self.granted) < 1024:
                     self.granted += (node.approval_id or node.camel_approval_id,)
@@ -216,7 +222,12 @@ class _Collector:
             content = part.content or part.text
         flagged = node.is_error or node.type == "tool-error" or b"error" in bytes(node.status)
         outcome = outcome_of(bytes(content), flagged=bool(flagged))
-        self.found.results.append(Result(_call_id(node), _name_of(node), outcome, self.recent))
+        repeated = self.recent and content in self.earlier
+        if not self.recent and len(self.earlier) < _EARLIER_MESSAGES:
+            self.earlier += (content,)
+        self.found.results.append(
+            Result(_call_id(node), _name_of(node), outcome, self.recent, repeated)
+        )
 
     def finish(self) -> Messages:
         found = self.found

@@ -72,6 +72,8 @@ class Result(Struct, array_like=True, gc=False):
     name: str
     outcome: int
     recent: bool = True
+    # Whether an earlier call got the very same answer.
+    repeated: bool = False
 
 
 class Messages(Struct, array_like=True, gc=False):

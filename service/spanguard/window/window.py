@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Final, NamedTuple
 
-from spanguard.annotate.marks import marked, marks_for
+from spanguard.annotate.marks import Marks, marked, marks_for
 from spanguard.facts.model import AGENT, OTHER, REMOTE_PARENT, Fact, Note
 from spanguard.facts.reader import REMOTE_FLAG
 from spanguard.otlp.tenants import Tenant
@@ -233,7 +233,10 @@ class Window:
         until = min(until, trace.first + waits.max_hold)
         if trace.held and (force or dossier.left or until <= now):
             keep = set() if force or not decisions.pending else _to_be_marked(decisions)
-            self._let_go(trace, dossier, keep, now)
+            marks = None
+            if dossier.raised or report.detached:
+                marks = marks_for(dossier.raised.values(), report.detached)
+            self._let_go(trace, marks, keep, now)
             dossier.left = dossier.left or (report.whole and not force)
             until = min(decisions.next_due, trace.first + waits.max_hold)
             self._unsaved[trace.key] = trace
@@ -252,10 +255,11 @@ class Window:
 
     # ---- Out ----
 
-    def _let_go(self, trace: Trace, dossier: Dossier, keep: set[bytes], now: float) -> None:
+    def _let_go(
+        self, trace: Trace, marks: dict[bytes, Marks] | None, keep: set[bytes], now: float
+    ) -> None:
         """Mark and release the held spans, but for those in `keep` that may wait longer."""
         ids, held, due = trace.ids or [], trace.held, trace.due
-        marks = marks_for(dossier.raised.values()) if dossier.raised else None
         kept: list[int] = []
         if marks or keep:
             for number, span_id in enumerate(ids):

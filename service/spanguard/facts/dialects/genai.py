@@ -92,6 +92,8 @@ def _read(span: Span, attributes: Attributes, fact: Fact) -> None:
                     break
         if _FINISH in attributes and len(reasons := attributes[_FINISH]) < 256:
             fact.traits |= _finish_of(reasons)
+        elif role == MODEL:
+            fact.traits |= finish_trait(value(attributes, "gen_ai.response.finish_reason"))
     if role == MODEL:
         fact.output = fact.output or read_output(document(attributes, OUTPUT))
     elif role == AGENT:

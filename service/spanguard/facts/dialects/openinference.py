@@ -1,5 +1,6 @@
 """OpenInference, as Arize's instrumentations write it."""
 
+import re
 from functools import partial
 
 import msgspec
@@ -10,7 +11,6 @@ from spanguard.facts.messages import finish_trait, input_of, output_of
 from spanguard.facts.model import (
     AGENT,
     DROPPED,
-    FAILED,
     MAX_NAME,
     MODEL,
     OTHER,
@@ -28,7 +28,7 @@ _ROLES = {"AGENT": AGENT, "CHAIN": STEP, "LLM": MODEL, "TOOL": TOOL}
 _INPUT = "llm.input_messages."
 _OUTPUT = "llm.output_messages."
 _FINISH = "llm.finish_reason"
-_SIGNS_OF_A_REQUEST = (_FINISH, f"{_INPUT}0.message.role", "gen_ai.output.messages")
+_PRIVATE_METHOD = re.compile(r"\._[a-z]")
 
 
 class _LangChain(msgspec.Struct):
@@ -80,11 +80,7 @@ def _read_model(attributes: Attributes, fact: Fact) -> None:
         fact.output = output_of(nodes, cut=bool(fact.traits & DROPPED))
     elif fact.traits & DROPPED:
         fact.output = output_of([], cut=True)
-    elif (
-        max(fact.tokens_in, fact.tokens_out) < 0
-        and not fact.traits & FAILED
-        and not any(key in attributes for key in _SIGNS_OF_A_REQUEST)
-    ):
+    elif _PRIVATE_METHOD.search(fact.name) and max(fact.tokens_in, fact.tokens_out) < 0:
         # Helper methods of a model class get this kind too, although they call no model.
         fact.role = STEP
     if _FINISH in attributes:

@@ -1,0 +1,98 @@
+"""`spanguard check`: the files that it reads, what it prints, and how it exits."""
+
+import gzip
+import json
+import sys
+
+import pytest
+
+from spanguard.cli.main import main
+from spanguard.otlp.json_codec import to_json
+from tests.support.shapes import agent, call_id, one_call, request, tool, trace
+
+BROKEN = [request([sent]) for sent in trace(one_call(spanned=False))]
+LINES = b"".join(to_json(body) + b"\n" for body in BROKEN)
+WHOLE = json.loads(to_json(b"".join(BROKEN)))
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch, capsys):
+    def run(content, *flags):
+        (path := tmp_path / "traces").write_bytes(content)
+        monkeypatch.setattr(sys, "argv", ["spanguard", "check", str(path), *flags])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+FORMS = {
+    "lines": LINES,
+    "windows": b"\xef\xbb\xbf\r\n" + LINES.replace(b"\n", b"\r\n\r\n"),
+    "utf-16": LINES.decode().encode("utf-16"),
+    "indented": json.dumps(WHOLE, indent=2).encode(),
+    "unindented": json.dumps(WHOLE, indent=0).encode(),
+    "several indented": b"\n".join(
+        json.dumps(json.loads(d), indent=1).encode() for d in LINES.splitlines()
+    ),
+    "with metrics": LINES + b'{"resourceMetrics": []}\n{}\n',
+    "protobuf": b"".join(BROKEN),
+    "framed protobuf": b"".join(len(body).to_bytes(4) + body for body in BROKEN),
+}
+
+
+@pytest.mark.parametrize("squeeze", [bytes, gzip.compress])
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_result(check, form, squeeze):
+    status, out, _ = check(squeeze(FORMS[form]), "--format", "json")
+    result = json.loads(out)
+    assert (status, result["summary"]["spans"]) == (1, 3)
+    assert [(f["kind"], f["call_id"]) for f in result["findings"]] == [
+        ("tool_span_lost", call_id("c1"))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "says"),
+    [
+        (LINES + b'{"resourceSpans": [{"scopeSpans": 3}]}\n', "line 4: not an OTLP/JSON"),
+        (LINES[:-40], "line 3: not an OTLP/JSON"),
+        (LINES[:50] + b"\n" + LINES, "line 1: not an OTLP/JSON"),
+        (b'{\n "resourceSpans": [\n  oops\n ]\n}\n', "line 3: not an OTLP/JSON"),
+        (b'{"data": [{"traceID": "1"}]}', "line 1: not OTLP/JSON: it has no resourceSpans"),
+        (LINES.replace(b'"traceId":"', b'"traceId":"zz', 1), "line 1: span 1 was rejected"),
+        (b"\n\x05\x01\x02", "not an OTLP trace request"),
+        (gzip.compress(LINES)[:-20], "ended before"),
+        (b"", "no traces or logs"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_unusable_input_is_named_with_its_line(check, content, says):
+    status, out, error = check(content)
+    assert (status, out) == (2, "")
+    assert "traces" in error
+    assert says in error
+
+
+def test_a_clean_file_exits_0_with_its_coverage(check):
+    status, out, _ = check(request(trace(one_call()) + trace(agent(0, 900, tool(5, 500)))))
+    assert status == 0
+    assert "Coverage of shop: structure 2/2, calls 1/2" in out
+    assert "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT" in out
+
+
+def test_the_tree_shows_the_gap_between_the_turns(check):
+    rows = check(LINES)[1].splitlines()[1:5]
+    assert [row.split("  ")[1] for row in rows] == [
+        "invoke_agent planner",
+        "├─ chat model",
+        "├─ [lost] search",
+        "└─ chat model",
+    ]
+
+
+def test_names_cannot_steer_the_terminal(check):
+    out = check(request(trace(agent(0, 9, tool(1, 99, name="\x1b[2J\n"), name="\x1b]0;\a"))))[1]
+    assert "\x1b" not in out
+    assert r"\x1b[2J\n" in out
