@@ -31,6 +31,11 @@ def readable(raw: bytes) -> bytes:
     """Return a copy without unknown fields, which would hide an attribute from the view."""
     span = trace_pb2.Span.FromString(raw)
     span.DiscardUnknownFields()
+    for holder in (span, *span.events):
+        for item in holder.attributes:
+            # Newer OTLP has this field for profiles, and the view's map entries do not.
+            if getattr(item, "key_strindex", 0):
+                item.ClearField("key_strindex")
     return span.SerializeToString()
 
 
