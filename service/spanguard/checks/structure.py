@@ -178,6 +178,8 @@ def check_stray(case: Case, tool: Fact) -> None:
         {"rule": rule},
         tool=tool.label,
         call_id=tool.call_id,
+        # Once its run is known it is another finding, so that it counts against that agent.
+        which=b"claimed" if claims else b"",
         agent=claims[0].agent if claims else "",
         other_trace=claims[0].trace_id if claims else b"",
     )

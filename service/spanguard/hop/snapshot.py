@@ -49,4 +49,5 @@ def take_snapshot(engine: Engine, *, store_up: bool) -> Snapshot:
         for counts in pipeline.tally.agents.values()
     ]
     mode = "observe" if pipeline.observing else "forward"
-    return Snapshot(mode, pipeline.counts.copy(), gauges, agents)
+    samples = pipeline.tally.samples(time.time())
+    return Snapshot(mode, pipeline.counts.copy(), gauges, agents, samples)

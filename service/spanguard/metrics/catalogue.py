@@ -31,15 +31,34 @@ INTEGRITY: Final = (
         "Findings closed by a late span, a reclassification, a backfill or a rule.",
     ),
     _counter(
+        "missing_calls",
+        AGENT,
+        "Lost and detached calls raised as errors, including those that content off shows only as "
+        "an orphan. The loss alerts read this.",
+    ),
+    _counter("missing_calls_resolved", AGENT, "Those of them that were closed since."),
+    _gauge(
+        "missing_call_sample",
+        (*AGENT, "call_ids"),
+        "How many ids the label holds: up to 5 open missing calls of the last 6 hours, chosen "
+        "anew at most every 3 minutes. Absent when there are none.",
+    ),
+    _counter(
         "tool_turns",
         (*AGENT, "covered"),
-        "Turns that asked for tools, by whether spans cover them.",
+        "Turns that asked for tools, by whether spans cover them. Runs that the hop's own trouble "
+        "touched are left out.",
     ),
     _counter("tool_spans", AGENT, "Tool spans that belong to a run."),
     _counter(
         "unaccounted_seconds", AGENT, "Time that no child covers, in runs with a missing tool span."
     ),
     _gauge("last_run_timestamp_seconds", AGENT, "When the latest run was judged."),
+    _gauge(
+        "counted_since_timestamp_seconds",
+        AGENT,
+        "When this agent's counters were zero. Like them, it survives a restart.",
+    ),
 )
 FLOW: Final = (
     _counter("spans_received", (), "Spans accepted. Equals forwarded + held + dropped."),

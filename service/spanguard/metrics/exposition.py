@@ -11,10 +11,18 @@ from prometheus_client.registry import Collector
 from prometheus_client.samples import Exemplar, Sample
 
 from spanguard import __version__
-from spanguard.checks.catalogue import DETACHED, KINDS, LOST, OUTCOMES, REASONS
+from spanguard.checks.catalogue import (
+    DETACHED,
+    KINDS,
+    LOST,
+    ORPHANED,
+    OUTCOMES,
+    REASONS,
+    UNCONFIRMED,
+)
 from spanguard.forward.outcome import Answer
 from spanguard.metrics.catalogue import METRICS, PREFIX
-from spanguard.metrics.tally import AgentCounts
+from spanguard.metrics.tally import AgentCounts, Labels
 from spanguard.otlp.errors import REFUSAL_REASONS
 from spanguard.window.decisions import RESOLUTIONS
 
@@ -23,7 +31,9 @@ _PLAIN_COUNTERS = ("spans_invalid", "spans_repaired", "spans_left_early", "spans
 _NO_RUNS = dict.fromkeys(("ok/", "violated/", *(f"inconclusive/{r}" for r in REASONS)), 0)
 _NO_FINDINGS = {f"{kind.name}/{kind.severity}": 0 for kind in KINDS.values()}
 # Only what alerts subtract needs a series before its first event.
-_NONE_RESOLVED = {(kind.name, by): 0 for kind in (LOST, DETACHED) for by in RESOLUTIONS}
+_NONE_RESOLVED = {
+    (kind.name, by): 0 for kind in (LOST, DETACHED, ORPHANED, UNCONFIRMED) for by in RESOLUTIONS
+}
 
 # A metric's name, its label values, its value, and the trace id and time of its exemplar.
 Point = tuple[str, tuple[str, ...], float, tuple[str, float] | None]
@@ -34,6 +44,7 @@ class Snapshot(NamedTuple):
     counts: Counter[str]
     gauges: dict[str, float]
     agents: list[AgentCounts]
+    samples: dict[Labels, list[str]]
 
 
 def dropped(counts: Counter[str], signal: str) -> int:
@@ -85,11 +96,14 @@ def _integrity(counts: AgentCounts) -> Iterator[Point]:
         resolved[kind, by] = value
     for labels, value in resolved.items():
         yield "findings_resolved_total", (*who, *labels), value, None
+    yield "missing_calls_total", who, counts.missing, None
+    yield "missing_calls_resolved_total", who, counts.missing_resolved, None
     yield "tool_turns_total", (*who, "true"), counts.covered_turns, None
     yield "tool_turns_total", (*who, "false"), counts.uncovered_turns, None
     yield "tool_spans_total", who, counts.tool_spans, None
     yield "unaccounted_seconds_total", who, counts.unaccounted, None
     yield "last_run_timestamp_seconds", who, counts.last_run, None
+    yield "counted_since_timestamp_seconds", who, counts.since, None
 
 
 class _Collector(Collector):
@@ -100,6 +114,8 @@ class _Collector(Collector):
         yield from ((*point, None) for point in _flow(self._snapshot))
         for counts in self._snapshot.agents:
             yield from _integrity(counts)
+        for who, call_ids in self._snapshot.samples.items():
+            yield "missing_call_sample", (*who, " ".join(call_ids)), len(call_ids), None
 
     def collect(self) -> Iterator[Family]:
         families = {

@@ -3,9 +3,10 @@
 from collections import Counter
 from typing import Final
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from spanguard.checks.report import Finding
+from spanguard.metrics.missing import Sample, is_missing_call
 from spanguard.window.decisions import Decisions
 
 OVERFLOW: Final = "_other"
@@ -20,6 +21,8 @@ class AgentCounts(Struct):
 
     service: str
     agent: str
+    # When these counters were all zero.
+    since: float = 0.0
     runs: dict[str, int] = {}
     matched: int = 0
     lost: int = 0
@@ -33,6 +36,9 @@ class AgentCounts(Struct):
     last_run: float = 0.0
     findings: dict[str, int] = {}
     resolved: dict[str, int] = {}
+    missing: int = 0
+    missing_resolved: int = 0
+    sample: Sample = field(default_factory=Sample)
     # The latest trace id and its time, by kind of finding or by "violated".
     exemplars: dict[str, tuple[str, float]] = {}
 
@@ -52,7 +58,7 @@ class Tally:
             if len(self.agents) >= self._max_agents and not self._make_room(wall_time):
                 labels = OVERFLOW, OVERFLOW
             if labels not in self.agents:
-                self.agents[labels] = AgentCounts(*labels)
+                self.agents[labels] = AgentCounts(*labels, since=wall_time)
         self.unsaved.add(labels)
         return self.agents[labels]
 
@@ -72,8 +78,10 @@ class Tally:
             key = "violated/" if verdict.violated else f"{verdict.name}/{verdict.reason}"
             counts.runs[key] = counts.runs.get(key, 0) + 1
             counts.matched += verdict.matched
-            counts.covered_turns += verdict.covered_turns
-            counts.uncovered_turns += verdict.uncovered_turns
+            # Coverage pages, so a span that the hop may itself have missed must not lower it.
+            if verdict.reason != "hop_trouble":
+                counts.covered_turns += verdict.covered_turns
+                counts.uncovered_turns += verdict.uncovered_turns
             counts.tool_spans += verdict.tool_spans
             counts.lost += verdict.lost
             counts.detached += verdict.detached
@@ -88,6 +96,9 @@ class Tally:
             if finding.severity == "error":
                 exemplar = finding.trace_id, wall_time
                 counts.exemplars[finding.kind] = counts.exemplars["violated"] = exemplar
+            if is_missing_call(finding):
+                counts.missing += 1
+                counts.sample.add(finding, wall_time)
         for finding, by in decisions.resolved:
             self.resolve(finding, by, wall_time)
 
@@ -95,3 +106,11 @@ class Tally:
         counts = self.of(finding.service, finding.agent or "", wall_time)
         key = f"{finding.kind}/{by}"
         counts.resolved[key] = counts.resolved.get(key, 0) + 1
+        if is_missing_call(finding):
+            counts.missing_resolved += 1
+            counts.sample.remove(finding)
+
+    def samples(self, wall_time: float) -> dict[Labels, list[str]]:
+        """Return a few ids of missing calls, for each agent that has recent ones."""
+        found = {key: counts.sample.call_ids(wall_time) for key, counts in self.agents.items()}
+        return {labels: call_ids for labels, call_ids in found.items() if call_ids}
