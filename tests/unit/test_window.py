@@ -269,3 +269,14 @@ def test_both_halves_of_a_detached_call_are_marked():
     rig.send(trace(one_call(spanned=False)) + trace(tool(305, 500, "c1")))
     rig.wait(40)
     assert [m["spanguard.findings"] for m in rig.marks().values()] == [["tool_span_detached"]] * 2
+
+
+@pytest.mark.parametrize(("grace", "delay"), [("30s", 29.5), ("2s", 0)])
+def test_a_stray_that_arrives_within_grace_is_never_first_called_lost_or_orphaned(grace, delay):
+    rig = Rig(grace=grace)
+    run, stray = trace(one_call(spanned=False)), trace(tool(305, 500, "c1"))
+    rig.send(run if delay else stray)
+    rig.wait(delay)
+    rig.send(stray if delay else run)
+    rig.wait(60)
+    assert rig.raised() == ["tool_span_detached"]

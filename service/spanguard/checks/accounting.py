@@ -40,7 +40,11 @@ def drop_duplicate_turns(case: Case, run: Run, turns: list[Turn]) -> list[Turn]:
     """Report model calls that are recorded twice, and return each once."""
     kept: list[Turn] = []
     for turn in turns:
-        if kept and _same_model_call(kept[-1].fact, turn.fact):
+        if (
+            kept
+            and turn.fact.start < kept[-1].fact.end
+            and _same_model_call(kept[-1].fact, turn.fact)
+        ):
             _duplicate(case, run, turn.fact, kept[-1].fact)
             kept[-1].absorb(turn.fact)
             continue

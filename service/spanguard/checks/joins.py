@@ -7,6 +7,7 @@ when something is posted there; that makes the result independent of the order o
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Final
 
 from msgspec import Struct
@@ -46,6 +47,7 @@ Entry = Stray | Claim
 Post = tuple[bytes, Entry]
 
 
+@lru_cache(maxsize=1024)
 def is_unique(call_id: str) -> bool:
     """Whether an id looks random, unlike `search:0`, `call_1` or a tool's name."""
     return bool(_RANDOM_TAIL.search(call_id) or _UUID.search(call_id))

@@ -49,6 +49,7 @@ def judge(
     report = case.report
     _survey(case)
     ledgers, strays, runless = [], list(tree.strays), list(tree.strays)
+    uncovered = 0
     for run in tree.runs:
         role = run.span.role
         if not run.models and not run.tools and (role != AGENT or run.subruns):
@@ -59,8 +60,9 @@ def judge(
             runless += run.models + run.tools
         turns = accounting.drop_duplicate_turns(case, run, turns_of(run))
         link_turns(run, turns, policy.late_tolerance)
-        ledgers.append(Ledger(case, run, turns))
-    search = _cover_from_the_trace(case, ledgers)
+        ledgers.append(ledger := Ledger(case, run, turns))
+        uncovered += len(ledger.open)
+    search = _cover_from_the_trace(case, ledgers) if uncovered else None
     reported: set[str] = set()
     if len(ledgers) > 1:
         # Where an agent sums up its sub-agents' calls, the model that asked speaks first.
@@ -130,10 +132,8 @@ def _survey(case: Case) -> None:
             )
 
 
-def _cover_from_the_trace(case: Case, ledgers: list[Ledger]) -> Search | None:
+def _cover_from_the_trace(case: Case, ledgers: list[Ledger]) -> Search:
     """Let any tool span in the trace cover the calls that their own run has no span for."""
-    if not any(ledger.open for ledger in ledgers):
-        return None
     tree = case.tree
     spare = tree.strays + tree.loose
     for ledger in ledgers:

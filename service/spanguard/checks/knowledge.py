@@ -3,6 +3,7 @@
 import math
 from collections import OrderedDict, deque
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from typing import Final
 
 from spanguard.checks import joins
@@ -18,6 +19,11 @@ MAX_SERVICES: Final = 20_000
 def scoped(tenant: str, key: bytes) -> bytes:
     """Every key is per tenant. Header values cannot hold a NUL."""
     return tenant.encode() + b"\0" + key
+
+
+@lru_cache(maxsize=4096)
+def _service_key(tenant: str, service: str) -> bytes:
+    return scoped(tenant, joins.service_shown(service))
 
 
 class Baseline:
@@ -84,7 +90,7 @@ class Knowledge:
 
     def note_services(self, tenant: str, services: Iterable[str]) -> None:
         for service in services:
-            key = scoped(tenant, joins.service_shown(service))
+            key = _service_key(tenant, service)
             if key not in self.services:
                 self.services[key] = None
                 self.news.add(key)

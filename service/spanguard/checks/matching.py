@@ -50,12 +50,12 @@ def _is_cut(turn: Turn | None) -> bool:
 def match_in_run(run: Run, turns: list[Turn], calls: list[Declared]) -> list[Fact]:
     """Cover calls with the run's own tool spans; return the spans that are left over."""
     by_id = {tool.call_id: tool for tool in run.tools}
-    ids = [_id(declared) for declared in calls]
+    ids = [declared.call.id if declared.call else "" for declared in calls]
     declared_ids = set(ids)
     if len(run.tools) == len(by_id) and len(ids) == len(declared_ids) and "" not in by_id:
-        if by_id.keys() <= declared_ids:
-            for declared, call_id in zip(calls, ids, strict=True):
-                declared.span = by_id.get(call_id)
+        if declared_ids.issuperset(by_id):
+            for number, declared in enumerate(calls):
+                declared.span = by_id.get(ids[number])
             return []
     tools = {tool.id: tool for tool in sorted(run.tools, key=by_start)}
     turn_of: dict[bytes, Turn] = {tool.id: turn for turn in turns for tool in turn.tools}

@@ -86,7 +86,7 @@ class Tree:
             self.loose += [f for f in facts.values() if f.role == TOOL and f.id not in reached]
         if fragments:
             self._gather(fragments, final)
-        for run in self.runs[:]:
+        for run in self.runs:
             if run.inner:
                 self._split_loops(run)
 
@@ -121,8 +121,8 @@ class Tree:
                 (run.inner if in_tool else run.models if role == MODEL else run.tools).append(fact)
                 if not in_tool or role == TOOL:
                     inside = fact
-            if fact.id in children:
-                stack += [(child, run, inside) for child in children[fact.id]]
+            for child in children.get(fact.id, ()):
+                stack.append((child, run, inside))
         if outside is None or not (outside.models or outside.tools):
             return
         if hole:

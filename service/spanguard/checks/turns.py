@@ -72,7 +72,7 @@ class Turn:
 
 
 def turns_of(run: Run) -> list[Turn]:
-    turns = [Turn(fact) for fact in sorted(run.models, key=by_start)]
+    turns = [*map(Turn, sorted(run.models, key=by_start))]
     return _collapse(turns, run) if run.nested else turns
 
 

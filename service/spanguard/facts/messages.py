@@ -12,6 +12,7 @@ from msgspec import Raw, Struct, field
 
 from spanguard.facts.model import (
     ASKED,
+    COMPLAINED,
     FINISHED,
     MAX_NAME,
     PAUSED,
@@ -22,7 +23,7 @@ from spanguard.facts.model import (
 from spanguard.facts.outcomes import outcome_of
 
 # Results from before the model last spoke matter only where calls and results are interleaved.
-_EARLIER_MESSAGES: Final = 16
+_EARLIER_MESSAGES: Final = 8
 _MAX_DEPTH: Final = 8
 _NOTHING: Final = Raw(b"")
 
@@ -158,16 +159,15 @@ class _Collector:
         self.granted: tuple[str | None, ...] = ()
 
     def walk(self, nodes: Nodes, depth: int = 0) -> None:
+        if depth > _MAX_DEPTH:
+            return
         for node in nodes:
-            if isinstance(node, str):
-                continue
-            kind = node.type
-            if kind == "text":
+            if isinstance(node, str) or (kind := node.type) == "text":
                 continue
             if kind in _CALLS:
                 self.call(node)
             elif node.parts and node.role not in _TOOL_ROLES:
-                self.descend(node.parts, depth)
+                self.walk(node.parts, depth + 1)
             elif kind in _RESULTS:
                 self.result(node)
             elif kind in _PROVIDER_CALLS:
@@ -186,10 +186,6 @@ class _Collector:
             else:
                 self.untyped(node, depth)
 
-    def descend(self, nodes: Nodes, depth: int) -> None:
-        if depth < _MAX_DEPTH:
-            self.walk(nodes, depth + 1)
-
     def untyped(self, node: Node, depth: int) -> None:
         """Read the shapes that are told apart by their keys."""
         for call in node.tool_calls or ():
@@ -201,7 +197,8 @@ class _Collector:
         elif (node.camel_call_id and node.camel_name) or (node.name and node.arguments):
             self.call(node)
         before = len(self.found.results), len(self.granted)
-        self.descend(node.parts or _inner_nodes(node.content) or _inner_nodes(node.message), depth)
+        if inside := node.parts or _inner_nodes(node.content) or _inner_nodes(node.message):
+            self.walk(inside, depth + 1)
         if node.role in _TOOL_ROLES and before == (len(self.found.results), len(self.granted)):
             self.result(node)
 
@@ -221,7 +218,8 @@ class _Collector:
         if not content and node.parts and isinstance(part := node.parts[0], Node):
             content = part.content or part.text
         flagged = node.is_error or node.type == "tool-error" or b"error" in bytes(node.status)
-        outcome = outcome_of(bytes(content), flagged=bool(flagged))
+        # History is not worth classifying. Where it is not history after all, it proves nothing.
+        outcome = outcome_of(bytes(content), flagged=bool(flagged)) if self.recent else COMPLAINED
         repeated = self.recent and content in self.earlier
         if not self.recent and len(self.earlier) < _EARLIER_MESSAGES:
             self.earlier += (content,)
@@ -253,7 +251,7 @@ def output_of(nodes: Nodes, cut: bool = False) -> Messages:
     """Summarise what a model or an agent said."""
     collector = _Collector(cut)
     collector.walk(nodes)
-    return collector.finish()
+    return collector.finish() if collector.requests else collector.found
 
 
 def arguments_in(nodes: Nodes) -> list[bytes]:

@@ -36,18 +36,22 @@ _ABOUT_THE_CALL = re.compile(
     rb"arg|param|input|schema|json|pars|valid|found|unknown|exist|support|disabled|approv|permi"
     rb"|allow|authori|forbid|policy|guard|limit|budget|too many|maximum|abort|interrupt|duplicate"
 )
-# Each refusal and error above holds one of these, and many results none, which is quick to see.
+# Each refusal and error above has a word that starts with one of these, or holds one of the
+# second kind. Most results have neither, which is far quicker to see than to run the patterns.
 _SUSPECT = re.compile(
-    rb"no|n't|un(?:k|av|rec|ex|ab)|valid|fail|requir|err|should|denied|rejected|declined|approv"
-    rb"|confirm|cancel|skipped|blocked|limit|exception|traceback|timed out|try again"
-    rb"|structured|final result|output tool"
+    rb" (?:no[ ts]|t |un[kare]|inval|valid|fail|requir|should|denied|rejected|declined|disapp"
+    rb"|approv|confirm|cancel|skipped|blocked|limit|traceback|timed|try |structured|final|output)"
 )
+_SUSPECT_INSIDE = (b"rror", b"xception", b"nosuch", b"invalid", b"fail", b"denied")
+_WORDS = bytes(c if 97 <= c <= 122 else 32 for c in bytes(range(256)).lower())
 
 
 def outcome_of(content: bytes, *, flagged: bool = False) -> int:
     """Classify a result's content. `flagged` is for one that its message marks as an error."""
     head = content[:_HEAD].lower()
-    if _SUSPECT.search(head):
+    if _SUSPECT.search(b" " + head.translate(_WORDS)) or any(
+        map(head.__contains__, _SUSPECT_INSIDE)
+    ):
         if _REFUSED.search(head):
             return REFUSED
         flagged = flagged or _ERRORED.search(head) is not None

@@ -14,6 +14,8 @@ Attributes = Mapping[str, bytes]
 
 _STRING_TAG = 0x0A
 _CACHED_SIZE = 64
+# How a value of each size begins if it is one string field and nothing else.
+_SHORT_STRINGS = {size + 2: bytes((_STRING_TAG, size)) for size in range(128)}
 
 
 def plain(value: AnyValue) -> Any:
@@ -41,37 +43,34 @@ def value(attributes: Attributes, key: str) -> Any:
     return _decode_cached(encoded) if len(encoded) <= _CACHED_SIZE else _decode(encoded)
 
 
-def _string_bytes(encoded: bytes) -> bytes | None:
-    """Return the content of a value that is one string field and nothing else."""
-    size = len(encoded)
-    if size < 2 or encoded[0] != _STRING_TAG:
-        return None
-    if size < 130:
-        return encoded[2:] if encoded[1] == size - 2 else None
-    if encoded[2] < 128 and (encoded[1] - 128) + (encoded[2] << 7) == size - 3:
-        return encoded[3:]
-    return None
-
-
 def text(attributes: Attributes, key: str) -> str:
     """Read a name or an id."""
     if key not in attributes:
         return ""
     encoded = attributes[key]
-    content = _string_bytes(encoded)
-    found = _decode(encoded) if content is None else content.decode()
+    if encoded[:2] == _SHORT_STRINGS.get(len(encoded)):
+        return encoded[2:].decode()
+    found = _decode(encoded)
     return str(found)[:MAX_NAME] if type(found) in (str, int) else ""
+
+
+def _count(encoded: bytes) -> int:
+    found = _decode(encoded)
+    try:
+        return min(max(int(found), -1), 2**62)
+    except (TypeError, ValueError, OverflowError):
+        return -1
+
+
+_count_cached = lru_cache(maxsize=32768)(_count)
 
 
 def count(attributes: Attributes, key: str) -> int:
     """Read a token count; -1 if there is none."""
-    found = value(attributes, key)
-    if type(found) is int:
-        return found
-    try:
-        return min(max(int(found), -1), 2**62) if found is not None else -1
-    except (TypeError, ValueError, OverflowError):
+    if key not in attributes:
         return -1
+    encoded = attributes[key]
+    return _count_cached(encoded) if len(encoded) <= _CACHED_SIZE else -1
 
 
 def document(attributes: Attributes, key: str) -> bytes | None:
@@ -79,8 +78,15 @@ def document(attributes: Attributes, key: str) -> bytes | None:
     if key not in attributes:
         return None
     encoded = attributes[key]
-    content = _string_bytes(encoded)
-    return as_json(_decode(encoded)) if content is None else content
+    size = len(encoded)
+    if size > 130:
+        # One string field with a length of two bytes, and nothing else.
+        if encoded[0] == _STRING_TAG and encoded[1] >= 128 > encoded[2]:
+            if encoded[1] - 128 + (encoded[2] << 7) == size - 3:
+                return encoded[3:]
+    elif encoded[:2] == _SHORT_STRINGS.get(size):
+        return encoded[2:]
+    return as_json(_decode(encoded))
 
 
 def as_json(found: Any) -> bytes | None:

@@ -12,6 +12,7 @@ from spanguard.checks.report import Finding, Report, Verdict
 from spanguard.window.dossier import Dossier
 
 RESOLUTIONS: Final = ("late_span", "reclassified", "backfill", "rule")
+_STRAY_LAG: Final = 0.1
 _ABSENCES: Final = frozenset(kind.name for kind in KINDS.values() if kind.from_absence)
 
 
@@ -56,10 +57,12 @@ def decide(
         if finding.kind == LATENCY.name and bytes.fromhex(finding.span_id) in counted:
             continue
         since = dossier.doubts.get(finding.id, max(dossier.last, dossier.examined))
-        if finding.kind in _ABSENCES and finding.id not in replacing and now < since + grace:
+        # A run that arrived together with a stray gets to claim it first.
+        due = since + grace + (_STRAY_LAG if grace and finding.run_span_id is None else 0)
+        if finding.kind in _ABSENCES and finding.id not in replacing and now < due:
             doubts[finding.id] = since
             decisions.pending.append(finding)
-            decisions.next_due = min(decisions.next_due, since + grace)
+            decisions.next_due = min(decisions.next_due, due)
         else:
             dossier.raised[finding.id] = finding
             decisions.raised.append(finding)

@@ -40,6 +40,8 @@ class Ties:
 
     def set(self, key: bytes, tie: Tie | None) -> None:
         """Replace a trace's tie. Posts that it keeps are no news to anybody."""
+        if tie is None and key not in self._ties:
+            return
         if tie is not None:
             self._knowledge.post(tenant_name_of(key), tie.posts)
         old = self._ties.get(key)

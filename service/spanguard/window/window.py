@@ -13,7 +13,7 @@ from itertools import islice
 from typing import Final, NamedTuple
 
 from spanguard.annotate.marks import Marks, marked, marks_for
-from spanguard.facts.model import AGENT, OTHER, REMOTE_PARENT, Fact, Note
+from spanguard.facts.model import AGENT, MODEL, OTHER, REMOTE_PARENT, TOOL, Fact, Note
 from spanguard.facts.reader import REMOTE_FLAG
 from spanguard.otlp.tenants import Tenant
 from spanguard.validate.traces import NO_SPAN, NO_TRACE, Group
@@ -59,6 +59,7 @@ class Window:
         self._timetable = Timetable()
         # Live traces whose dossier has changed in a way that replaying the spool would not redo.
         self._unsaved: dict[bytes, Trace] = {}
+        self._maybe_strays: list[Trace] = []
 
     @property
     def size(self) -> int:
@@ -68,6 +69,8 @@ class Window:
 
     @property
     def next_due(self) -> float:
+        if self.examiner.knowledge.news:
+            return 0.0
         return min(self._timetable.next_due, self.examiner.ties.next_due)
 
     def oldest_arrival(self) -> float | None:
@@ -111,6 +114,23 @@ class Window:
                         self._timetable.add(trace, due)
                 if trace.size > max_size:
                     self._evict(trace, now)
+        if self._maybe_strays:
+            self._post_strays(now)
+
+    def _post_strays(self, now: float) -> None:
+        """Judge a trace of tool spans alone at once: some run's wait for them may be ending."""
+        traces, self._maybe_strays = self._maybe_strays, []
+        for trace in traces:
+            dossier = trace.dossier
+            if dossier is None or trace.rest_until > now:
+                continue
+            roles = {fact.role for fact in dossier.facts.values()}
+            trace.rest_until = now + len(dossier.facts) * _REST_PER_FACT
+            if TOOL in roles and AGENT not in roles and MODEL not in roles:
+                self._facts -= len(dossier.facts)
+                self.examiner.examine(trace.key, dossier, now)
+                self._facts += len(dossier.facts)
+                self._unsaved[trace.key] = trace
 
     def _open(self, trace: Trace, now: float) -> Dossier:
         dossier = trace.dossier = self.examiner.recall(trace.key, now)
@@ -123,19 +143,21 @@ class Window:
         """Add the latest span to its trace's facts, if it or any other is a GenAI span."""
         fact = self._fact(trace, raw, parcel)
         dossier = trace.dossier
-        if fact is None or not fact.parent or fact.traits & REMOTE_PARENT or fact.role == AGENT:
-            trace.rooted = True
         if dossier is None and (fact is None or fact.role != OTHER):
             dossier = self._open_with_earlier(trace, now, len(trace.held) - 2)
+        if fact is None or not fact.parent or fact.traits & REMOTE_PARENT or fact.role == AGENT:
+            trace.rooted = True
+            if dossier is not None and (fact is None or fact.role != AGENT):
+                self._maybe_strays.append(trace)
+        if trace.rooted and trace.due > now + self._settle + 0.02:
+            self._timetable.add(trace, max(now + self._settle, trace.rest_until))
         if dossier is not None:
             self._add(trace, dossier, fact)
             dossier.last = now
-            if len(dossier.facts) > 2 * MAX_FACTS:
+            if dossier.left and trace.due > now + 0.02:
+                self._timetable.add(trace, max(now, trace.rest_until))
+            if len(trace.held) > 2 * MAX_FACTS:
                 self._evict(trace, now)
-                return
-        due = now if dossier is not None and dossier.left else now + self._settle
-        if trace.due > due + 0.02 and (trace.rooted or due == now):
-            self._timetable.add(trace, max(due, trace.rest_until))
 
     def _open_with_earlier(self, trace: Trace, now: float, end: int) -> Dossier:
         dossier = self._open(trace, now)
@@ -232,14 +254,14 @@ class Window:
             until = max(until, trace.last + waits.grace)
         until = min(until, trace.first + waits.max_hold)
         if trace.held and (force or dossier.left or until <= now):
-            keep = set() if force or not decisions.pending else _to_be_marked(decisions)
-            marks = None
-            if dossier.raised or report.detached:
+            if dossier.raised or report.detached or decisions.pending:
                 marks = marks_for(dossier.raised.values(), report.detached)
-            self._let_go(trace, marks, keep, now)
+                self._let_go(trace, marks, set() if force else _to_be_marked(decisions), now)
+                until = min(decisions.next_due, trace.first + waits.max_hold)
+                self._unsaved[trace.key] = trace
+            else:
+                self._release(trace)
             dossier.left = dossier.left or (report.whole and not force)
-            until = min(decisions.next_due, trace.first + waits.max_hold)
-            self._unsaved[trace.key] = trace
         if trace.held:
             self._facts += len(dossier.facts)
             trace.due = _GONE
@@ -256,19 +278,18 @@ class Window:
     # ---- Out ----
 
     def _let_go(
-        self, trace: Trace, marks: dict[bytes, Marks] | None, keep: set[bytes], now: float
+        self, trace: Trace, marks: dict[bytes, Marks], keep: set[bytes], now: float
     ) -> None:
         """Mark and release the held spans, but for those in `keep` that may wait longer."""
         ids, held, due = trace.ids or [], trace.held, trace.due
         kept: list[int] = []
-        if marks or keep:
-            for number, span_id in enumerate(ids):
-                if span_id in keep and held[2 * number + 1].arrival + self._waits.max_hold > now:
-                    kept.append(number)
-                elif marks and span_id in marks:
-                    held[2 * number] = marked(raw := held[2 * number], marks[span_id])
-                    trace.size += len(held[2 * number]) - len(raw)
-                    self._held_bytes += len(held[2 * number]) - len(raw)
+        for number, span_id in enumerate(ids):
+            if span_id in keep and held[2 * number + 1].arrival + self._waits.max_hold > now:
+                kept.append(number)
+            elif span_id in marks:
+                held[2 * number] = marked(raw := held[2 * number], marks[span_id])
+                trace.size += len(held[2 * number]) - len(raw)
+                self._held_bytes += len(held[2 * number]) - len(raw)
         staying = [item for number in kept for item in held[2 * number : 2 * number + 2]]
         for number in reversed(kept):
             del held[2 * number : 2 * number + 2]
@@ -290,7 +311,7 @@ class Window:
         self.leaving_size += trace.size
         # A stale entry in the timetable must not keep the spans in memory.
         trace.held.clear()
-        trace.due = _GONE
+        trace.due, trace.size = _GONE, 0
         if self.leaving_size >= self.batch_size:
             self._on_leaving()
 
