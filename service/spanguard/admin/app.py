@@ -8,22 +8,33 @@ from fastapi.responses import PlainTextResponse
 
 from spanguard import __version__
 from spanguard.admin.access import Access
+from spanguard.admin.api import add_api
+from spanguard.admin.page import mount_page
 from spanguard.hop.engine import Engine
 from spanguard.hop.snapshot import take_snapshot
 from spanguard.metrics.exposition import expose
 from spanguard.settings.catalogue import Settings
+from spanguard.store.keeper import Keeper
 
 # What one call moves from the set-aside table to the outbox, which bounds how long intake waits.
 _RESEND_STEP: Final = 2**20
 
 
-def admin_app(engine: Engine, settings: Settings) -> FastAPI:
-    app = FastAPI(title="spanguard", version=__version__, docs_url=None, redoc_url=None)
+def admin_app(engine: Engine, keeper: Keeper, settings: Settings) -> FastAPI:
+    app = FastAPI(
+        title="spanguard",
+        version=__version__,
+        openapi_url="/api/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+    )
     app.add_middleware(Access, settings=settings)
+    mount_page(app, settings)
+    add_api(app, keeper, settings)
 
     @app.get("/metrics", include_in_schema=False)
     async def metrics(request: Request) -> Response:
-        snapshot = take_snapshot(engine, store_up=True)
+        snapshot = take_snapshot(engine, store_up=not keeper.trouble)
         body, content_type = await asyncio.to_thread(
             expose, snapshot, request.headers.get("accept", "")
         )

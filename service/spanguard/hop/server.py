@@ -30,6 +30,7 @@ from spanguard.settings.units import Address
 from spanguard.spool.damage import marker
 from spanguard.spool.database import is_damage
 from spanguard.spool.folder import Folder
+from spanguard.store.keeper import Keeper
 
 _log = logging.getLogger(__name__)
 
@@ -91,15 +92,19 @@ class Server:
                 http_socket = stack.enter_context(_bind(settings.http_listen, "--http-listen"))
                 admin_socket = stack.enter_context(_bind(settings.admin_listen, "--admin-listen"))
             engine = self._open(stack)
+            keeper = Keeper(engine, settings, self._folder.findings)
             intake = Intake(engine, settings)
             timeout = float(settings.client_timeout)
-            admin = HttpServer(admin_app(engine, settings), admin_socket, admin_tls, timeout)
+            admin = HttpServer(
+                admin_app(engine, keeper, settings), admin_socket, admin_tls, timeout
+            )
             http = HttpServer(HttpIntake(intake), http_socket, intake_tls, timeout)
             grpc = grpc_server(intake, settings)
             engine.start()
             await asyncio.gather(grpc.start(), http.start())
             await admin.start()
             stack.push_async_callback(admin.stop)
+            keeper.start()
             self._announce()
             # What exists now stays for good, and the hot path makes no cycles.
             gc.freeze()
@@ -111,6 +116,7 @@ class Server:
             engine.accepting = False
             await asyncio.gather(grpc.stop(3), http.stop())
             await engine.drain(settings.drain_timeout)
+            await keeper.stop()
             _log.info("stopped; %d spans stay in the spool", held(engine.pipeline.counts, "traces"))
 
     def _open(self, stack: AsyncExitStack) -> Engine:

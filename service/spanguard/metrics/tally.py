@@ -100,7 +100,9 @@ class Tally:
                 counts.missing += 1
                 counts.sample.add(finding, wall_time)
         for finding, by in decisions.resolved:
-            self.resolve(finding, by, wall_time)
+            # Any replica may backfill a finding, so the store says which one counts it.
+            if by != "backfill":
+                self.resolve(finding, by, wall_time)
 
     def resolve(self, finding: Finding, by: str, wall_time: float) -> None:
         counts = self.of(finding.service, finding.agent or "", wall_time)

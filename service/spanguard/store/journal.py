@@ -20,6 +20,8 @@ MAX_SKELETON: Final = 200
 INFO_RATE: Final = 2
 INFO_BURST: Final = 2000
 _MAX_UNSAVED: Final = 8 * 2**20
+# Reading a row takes the event loop about as long as reading this many bytes.
+_LEAST_ROW: Final = 4096
 
 
 class Bone(Struct, array_like=True, gc=False):
@@ -48,7 +50,7 @@ class Entry(Struct, array_like=True, gc=False):
     spans: int
 
 
-_encode = msgspec.msgpack.Encoder().encode
+encode = msgspec.msgpack.Encoder().encode
 decode_entries = msgspec.msgpack.Decoder(list[Entry]).decode
 decode_skeleton = msgspec.msgpack.Decoder(list[Bone]).decode
 
@@ -72,18 +74,30 @@ class Journal:
         self._spool = spool
         self._max_size = max_size
         self._counts = counts
-        self._last = spool.last_id("journal")
+        self.last_row = spool.last_id("journal")
         self._unsaved: list[msgspec.Raw] = []
         self._unsaved_size = 0
         # Rows that the store has taken, with their sizes.
         self._stored: dict[int, int] = {}
-        self._read_through = 0
+        self.taken_through = 0
         self._info_credit = float(INFO_BURST)
         self._credited_at = 0.0
+        self._latest = 0.0
+        # When a finding of each kind and severity was last left out, until the store knows.
+        self.unstored: dict[tuple[str, str], float] = {}
+
+    @property
+    def unsaved(self) -> bool:
+        return bool(self._unsaved)
 
     @property
     def changed(self) -> bool:
         return bool(self._unsaved or self._stored)
+
+    @property
+    def is_ahead(self) -> bool:
+        """Whether there is anything for the store to take."""
+        return self.last_row > self.taken_through or bool(self.unstored)
 
     def add(self, decisions: Decisions, facts: dict[bytes, Fact], wall_time: float) -> None:
         raised = [f for f in decisions.raised if f.severity != "info" or self._sample(wall_time)]
@@ -92,12 +106,21 @@ class Journal:
         if size > self._max_size * 0.9 or self._unsaved_size > _MAX_UNSAVED:
             self._counts["unstored/flood"] += len(raised)
             raised = []
+        if len(raised) < len(decisions.raised):
+            kept = {finding.id for finding in raised}
+            left_out = (f for f in decisions.raised if f.id not in kept)
+            self.unstored |= {(f.kind, f.severity): wall_time for f in left_out}
         resolved = decisions.resolved if size < self._max_size else []
         if findings := raised + [finding for finding, _ in resolved]:
-            skeleton = _encode(_skeleton(facts, findings))
-            encoded = _encode(Entry(wall_time, raised, resolved, skeleton, len(facts)))
-            self._unsaved.append(msgspec.Raw(encoded))
-            self._unsaved_size += len(encoded)
+            skeleton = encode(_skeleton(facts, findings))
+            self.append(Entry(wall_time, raised, resolved, skeleton, len(facts)))
+
+    def append(self, entry: Entry) -> None:
+        # The store tells a replayed entry from a new one by its time, to the microsecond.
+        entry.wall_time = self._latest = max(entry.wall_time, self._latest + 2e-6)
+        encoded = encode(entry)
+        self._unsaved.append(msgspec.Raw(encoded))
+        self._unsaved_size += len(encoded)
 
     def _sample(self, wall_time: float) -> bool:
         earned = max(0.0, wall_time - self._credited_at) * INFO_RATE
@@ -115,19 +138,23 @@ class Journal:
         """Write the changes, inside a transaction. Call `written` once that is committed."""
         self._spool.delete("journal", self._stored)
         if self._unsaved:
-            self._spool.add_to_journal(self._last + 1, _encode(self._unsaved))
+            self._spool.add_to_journal(self.last_row + 1, encode(self._unsaved))
 
     def written(self) -> None:
-        self._last += bool(self._unsaved)
+        self.last_row += bool(self._unsaved)
         self.size = max(0, self.size + self._unsaved_size - sum(self._stored.values()))
         self._unsaved, self._unsaved_size, self._stored = [], 0, {}
 
-    def waiting(self, most: int) -> list[tuple[int, bytes]]:
-        """Return the oldest rows that the store has not taken."""
-        return (
-            self._spool.journal(self._read_through, most) if self._last > self._read_through else []
-        )
+    def waiting(self, size: int) -> list[tuple[int, bytes]]:
+        """Return the oldest rows that the store has not taken, until they reach a size."""
+        rows: list[tuple[int, bytes]] = []
+        after = self.taken_through
+        while size > 0 and after < self.last_row and (found := self._spool.journal(after, 1)):
+            rows += found
+            after, size = found[0][0], size - max(len(found[0][1]), _LEAST_ROW)
+        return rows
 
-    def taken(self, rows: list[tuple[int, bytes]]) -> None:
-        self._stored.update((number, len(content)) for number, content in rows)
-        self._read_through = rows[-1][0]
+    def taken(self, rows: list[tuple[int, bytes]], unstored: dict[tuple[str, str], float]) -> None:
+        for number, content in rows:
+            self._stored[number], self.taken_through = len(content), number
+        self.unstored = dict(self.unstored.items() - unstored.items())

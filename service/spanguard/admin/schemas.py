@@ -1,0 +1,245 @@
+"""The API's parameters and answers, as OpenAPI describes them."""
+
+import re
+import time
+from datetime import UTC, datetime
+from typing import Annotated, Any, Final, Literal, get_type_hints
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model, model_validator
+
+from spanguard.checks import report
+from spanguard.checks.catalogue import KINDS, Severity
+from spanguard.settings.units import Duration
+from spanguard.store.records import END_OF_TIME, LABELS, SECOND, Filters, Position
+
+MAX_PAGE: Final = 1000
+MAX_GROUPS: Final = 5000
+_LATEST: Final = 253_402_300_800
+
+
+def microseconds(written: str) -> int:
+    """Read a time, or a duration as that long ago."""
+    # An unescaped + in a URL arrives as a space.
+    text = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", written.strip())
+    try:
+        if re.fullmatch(r"\d+(\.\d+)?", text):
+            seconds = float(text)
+        elif re.match(r"\d{4}-", text):
+            moment = datetime.fromisoformat(text.upper())
+            seconds = moment.timestamp() if moment.tzinfo else _LATEST
+        else:
+            seconds = time.time() - Duration.parse(text)
+    except ValueError:
+        seconds = _LATEST
+    if seconds >= _LATEST:
+        raise ValueError(
+            "must be an RFC 3339 time with its zone, seconds since 1970, or a duration such as 1h"
+        )
+    return round(max(0.0, seconds) * SECOND)
+
+
+def rfc3339(microsecond: float) -> datetime:
+    return datetime.fromtimestamp(microsecond / SECOND, UTC)
+
+
+def _is_time(written: str) -> str:
+    microseconds(written)
+    return written
+
+
+def _is_kind(name: str) -> str:
+    if name not in KINDS:
+        raise ValueError(f"must be one of {', '.join(KINDS)}")
+    return name
+
+
+def _matches(pattern: str, what: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text.lower()):
+            raise ValueError(f"must be {what}")
+        return text.lower()
+
+    return AfterValidator(check)
+
+
+When = Annotated[
+    str,
+    AfterValidator(_is_time),
+    Field(
+        description="RFC 3339, seconds since 1970, or a duration such as `1h` for that long ago."
+    ),
+]
+FindingId = Annotated[str, _matches("[0-9a-f]{24}", "24 hexadecimal digits")]
+Labels = Annotated[list[str], Field(max_length=100, description="Repeat it to match any of them.")]
+
+
+class _Parameters(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """A form sends the fields that were left empty."""
+        return {
+            name: [*filter(None, value)] if isinstance(value, list) else value
+            for name, value in given.items()
+            if value != "" or name not in cls.model_fields
+        }
+
+
+class OverviewQuery(_Parameters):
+    since: When | None = None
+
+
+class FilterQuery(OverviewQuery):
+    until: When | None = None
+    kind: list[Annotated[str, AfterValidator(_is_kind)]] = Field([], max_length=100)
+    severity: list[Severity] = Field([], max_length=100)
+    service: Labels = []
+    agent: Labels = []
+    tool: Labels = []
+    service_version: Labels = []
+    tenant: Labels = []
+    trace_id: Annotated[str, _matches("[0-9a-f]{32}", "32 hexadecimal digits")] | None = None
+    call_id: str | None = None
+    status: Literal["open", "resolved"] | None = None
+
+    def filters(self) -> Filters:
+        return Filters(
+            labels={name: values for name in LABELS if (values := getattr(self, name))},
+            trace_id=self.trace_id,
+            call_id=self.call_id,
+            status=self.status,
+            since=microseconds(self.since) if self.since else 0,
+            until=microseconds(self.until) if self.until else END_OF_TIME,
+        )
+
+
+class PageQuery(FilterQuery):
+    limit: int = Field(100, ge=1, le=MAX_PAGE)
+    cursor: Annotated[str, _matches("[0-9]{1,18}-[0-9]{1,18}", "a `next_cursor`")] | None = None
+
+    def before(self) -> Position | None:
+        return Position(*map(int, self.cursor.split("-"))) if self.cursor else None
+
+
+def cursor(position: Position) -> str:
+    return f"{position.seen}-{position.number}"
+
+
+class _Answer(BaseModel):
+    # Answers are encoded by msgspec, so these models are built only for the OpenAPI document.
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+class Problem(_Answer):
+    detail: str
+
+
+_judged: dict[str, Any] = {name: (t, ...) for name, t in get_type_hints(report.Finding).items()}
+_Judged: Any = create_model("_Judged", __base__=_Answer, **_judged)
+Sampled = Annotated[
+    bool, Field(description="Whether matching findings may have gone unstored, or been evicted.")
+]
+
+
+class Finding(_Judged):  # type: ignore[misc]
+    status: Literal["open", "resolved"]
+    first_seen: datetime
+    resolved_at: datetime | None
+    resolved_by: str | None
+
+
+class Findings(_Answer):
+    findings: list[Finding]
+    next_cursor: str | None
+    sampled: Sampled
+
+
+class SkeletonSpan(_Answer):
+    span_id: str
+    parent_span_id: str | None
+    name: str
+    role: str
+    start_unix_nano: str
+    end_unix_nano: str
+    label: str | None
+    call_id: str | None
+
+
+class Advice(_Answer):
+    meaning: str
+    causes: str
+    fix: str
+
+
+class FindingDetail(_Answer):
+    finding: Finding
+    skeleton: list[SkeletonSpan]
+    spans: int = Field(description="How many spans the trace has; the skeleton may show fewer.")
+    related: list[Finding]
+    kind: Advice
+    trace_url: str | None
+
+
+class Group(_Answer):
+    service: str
+    agent: str | None
+    service_version: str | None
+    tool: str | None
+    kind: str
+    severity: str
+    open: int
+    resolved: int
+    first_seen: datetime
+    last_seen: datetime
+
+
+class Summary(_Answer):
+    groups: list[Group]
+    sampled: Sampled
+    truncated: bool = Field(description=f"Whether there are more than these {MAX_GROUPS} groups.")
+
+
+class Runs(_Answer):
+    ok: int
+    violated: int
+    inconclusive: int
+
+
+class Calls(_Answer):
+    matched: int
+    lost: int
+    detached: int
+    unconfirmed: int
+    exempt: int
+
+
+class Turns(_Answer):
+    covered: int
+    uncovered: int
+
+
+class Hour(_Answer):
+    start: datetime
+    calls: int = Field(description="Calls that should have a span: all but the exempt.")
+    missing: int = Field(description="Lost and detached calls, by their first outcome.")
+
+
+class Agent(_Answer):
+    service: str
+    agent: str | None
+    runs: Runs
+    inconclusive_reasons: dict[str, int]
+    calls: Calls
+    turns: Turns
+    resolved_calls: int = Field(description="Lost and detached calls that were resolved.")
+    unaccounted_seconds: float
+    last_run: datetime | None
+    hours: list[Hour]
+
+
+class Overview(_Answer):
+    agents: list[Agent]
+    mode: Literal["forward", "observe"]
+    retention_seconds: float
