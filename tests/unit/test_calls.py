@@ -80,9 +80,13 @@ def test_a_tool_that_was_not_offered_is_never_lost():
     assert kinds(answered("Error", call="c1:fly", **offering(SEARCH))) == []
 
 
-@pytest.mark.parametrize("call", ["c1:transfer_to_billing", "srvtoolu_01AbCdEfGh2345:lookup"])
-def test_handoffs_and_provider_calls_need_no_span(call):
-    assert kinds(answered(call=call)) == []
+def test_a_provider_call_needs_no_span():
+    assert kinds(answered(call="srvtoolu_01AbCdEfGh2345:lookup")) == []
+
+
+def test_a_handoff_needs_no_span_and_is_unconfirmed_if_its_own_run_goes_on():
+    assert kinds(trace(agent(0, 900, chat(5, 300, calls=["c1:transfer_to_billing"])))) == []
+    assert kinds(answered(call="c1:transfer_to_billing")) == UNCONFIRMED
 
 
 def test_a_run_that_goes_on_decides_where_inputs_are_not_recorded():
@@ -262,3 +266,34 @@ def test_a_paused_runs_call_is_covered_by_the_run_that_resumes_it():
 
 def test_a_loop_inside_a_tool_span_is_a_run():
     assert kinds(trace(tool(0, 900, "", *one_call(spanned=False).children, name="ask"))) == LOST
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        ("The user did not approve this call", []),
+        ("The user doesn't want to proceed with this tool use.", []),
+        ("Too many tool calls", []),
+        ("Bad arguments: city must be a string", []),
+        ("Forbidden by policy", UNCONFIRMED),
+        ("Payment declined", UNCONFIRMED),
+        ({"flights": [{"cancelled": False}]}, LOST),
+        ({"transaction": "t1", "coupon": "not found"}, LOST),
+    ],
+)
+def test_a_result_that_may_be_a_refusal_is_unconfirmed(result, expected):
+    assert kinds(answered(result)) == expected
+
+
+@pytest.mark.parametrize(
+    "call", ["c1:transfer", "c1:transfer_tokens", "fs_read_1:read", "c1:web_search"]
+)
+def test_names_and_ids_that_only_resemble_an_excuse(call):
+    assert kinds(answered(call=call)) == LOST
+
+
+@pytest.mark.parametrize(("name", "expected"), [("shop-Search", []), (None, []), ("audit", LOST)])
+def test_a_span_without_an_id_covers_a_call_under_another_spelling_only(name, expected):
+    run = one_call(spanned=False)
+    run.children += (tool(305, 500, attributes={"gen_ai.tool.name": name}),)
+    assert kinds(trace(run)) == expected

@@ -57,6 +57,7 @@ def test_every_form_gives_the_same_result(check, form, squeeze):
     ("content", "says"),
     [
         (LINES + b'{"resourceSpans": [{"scopeSpans": 3}]}\n', "line 4: not an OTLP/JSON"),
+        (b'{"result": %b}' % LINES.splitlines()[0], "no resourceSpans at its top level"),
         (LINES[:-40], "line 3: not an OTLP/JSON"),
         (LINES[:50] + b"\n" + LINES, "line 1: not an OTLP/JSON"),
         (b'{\n "resourceSpans": [\n  oops\n ]\n}\n', "line 3: not an OTLP/JSON"),

@@ -137,3 +137,41 @@ def test_odd_values_never_crash_a_check(value):
             shape.attributes[key] = value
         found = [f.kind for report in reports(trace(run)) for f in report.findings]
         assert "tool_span_lost" not in found
+
+
+@pytest.mark.parametrize(
+    ("call", "kind"), [("call_1", "tool_span_detached"), ("search_0", "tool_span_lost")]
+)
+def test_a_short_id_joins_only_with_name_resource_and_time(call, kind):
+    run = one_call(spanned=False, call=call, instance=None)
+    assert kinds(trace(run), trace(tool(305, 500, call, instance=None))) == [kind]
+
+
+def test_a_link_joins_a_tool_that_is_under_a_run_of_its_own():
+    first = new_id(16)
+    worker = agent(
+        302, 502, tool(305, 500, "c1"), links=[{"trace_id": first, "span_id": b"\1" * 8}]
+    )
+    assert kinds(trace(one_call(spanned=False), trace_id=first), trace(worker)) == []
+
+
+def test_the_number_of_linked_spans_is_no_finding():
+    first, calls = new_id(16), [f"call_{n:024x}" for n in range(600)]
+    run = agent(0, 900, chat(5, 300, calls=calls), chat(505, 895, gets=calls))
+    links = [{"trace_id": first, "span_id": run.id}]
+    assert (
+        kinds(trace(run, trace_id=first), *(trace(tool(305, 500, c, links=links)) for c in calls))
+        == []
+    )
+
+
+@pytest.mark.parametrize("tokens", [None, (10, 5)])
+def test_a_model_span_recorded_twice_declares_its_calls_once(tokens):
+    twice = [chat(5, 300, calls=["c1"], tokens=tokens) for _ in range(2)]
+    run = agent(0, 505, *twice, tool(305, 500, "c1"), tokens=tokens)
+    assert kinds(trace(run)) == ["duplicate_span"]
+
+
+def test_a_brief_root_tool_does_not_explain_a_long_pause():
+    turns = chat(5, 300, content=False), chat(505, 895, content=False)
+    assert kinds(trace(agent(0, 900, *turns)), trace(tool(400, 410))) == ["tool_span_unconfirmed"]

@@ -6,6 +6,7 @@ from spanguard.checks import catalogue
 from spanguard.checks.calls import Ledger
 from spanguard.checks.case import Case, ms
 from spanguard.checks.joins import is_unique
+from spanguard.checks.policy import MS
 from spanguard.checks.runs import Run, by_start
 from spanguard.checks.turns import Turn
 from spanguard.facts.model import AGENT, BACKFILLED, FAILED, LIFETIME_USAGE, MODEL, Fact
@@ -26,14 +27,26 @@ def _duplicate(case: Case, run: Run, copy: Fact, original: Fact) -> None:
     )
 
 
-def _same_model_call(one: Fact, other: Fact) -> bool:
+def _coincide(one: Fact, other: Fact) -> bool:
+    return abs(one.start - other.start) <= MS and abs(one.end - other.end) <= MS
+
+
+def _counted_twice(one: Fact, other: Fact) -> bool:
     # One instrumentation may wrap its own span; it takes two to count a call twice.
-    return (
-        one.origin.scope != other.origin.scope
-        and one.tokens_in > 0
-        and (one.tokens_in, one.tokens_out) == (other.tokens_in, other.tokens_out)
-        and other.start < one.end
-    )
+    return one.origin.scope != other.origin.scope and _same_tokens(one, other)
+
+
+def _same_tokens(one: Fact, other: Fact) -> bool:
+    return 0 < one.tokens_in == other.tokens_in and one.tokens_out == other.tokens_out
+
+
+def _same_model_call(one: Fact, other: Fact) -> bool:
+    """For spans that overlap and are not nested. Parallel calls can have equal tokens."""
+    ids, others = ([call.id for call in f.output.calls] if f.output else [] for f in (one, other))
+    same_calls = ids == others and any(ids)
+    if _coincide(one, other) or one.origin.scope != other.origin.scope:
+        return same_calls or _same_tokens(one, other)
+    return same_calls and any(map(is_unique, ids))
 
 
 def drop_duplicate_turns(case: Case, run: Run, turns: list[Turn]) -> list[Turn]:
@@ -51,7 +64,7 @@ def drop_duplicate_turns(case: Case, run: Run, turns: list[Turn]) -> list[Turn]:
         kept.append(turn)
         if len(turn.spans) > 1:
             for inner, outer in pairwise(turn.spans):
-                if _same_model_call(outer, inner):
+                if _counted_twice(outer, inner):
                     _duplicate(case, run, inner, outer)
     return kept
 
@@ -68,7 +81,11 @@ def check_duplicate_tools(case: Case, ledger: Ledger) -> None:
         if before is None or tool.id not in surplus:
             continue
         ran = not before.traits & FAILED and before.end - before.start >= case.policy.min_tool_time
-        twin = tool.start < before.end and tool.origin.scope != before.origin.scope
+        twin = tool.start < before.end and (
+            tool.origin.scope != before.origin.scope
+            or is_unique(tool.call_id)
+            or _coincide(tool, before)
+        )
         # An id that is not unique may repeat because two different calls got it.
         if twin or (ran and (not ledger.verdict.reason or is_unique(tool.call_id))):
             _duplicate(case, ledger.run, tool, before)

@@ -21,10 +21,12 @@ _WHY: Final = {
     "slower_than_baseline": "the run took longer than its runs without tools",
     "run_ended": "the run ended without showing a result",
     "not_answered": "no later prompt answers it",
-    "error_result": "its result is an error, which the framework may have raised without it",
+    "error_result": "its result may be the framework's refusal to run it",
     "no_time_to_run": "it had no time to run, so a cache probably answered",
     "unknown_tool": "the model was not offered that tool",
     "repeated_call": "it got an earlier answer again much sooner, probably from a cache",
+    "handoff": "its name suggests a handoff, which needs none",
+    "maybe_provider": "its name suggests a tool that the provider runs",
     "resumed": "an earlier run asked for it, and the caller may have supplied its result",
     "no_baseline": "too few runs without tools have been seen to compare this one with",
     "within_baseline": "the run was no slower than its runs without tools",
@@ -109,13 +111,21 @@ class Ledger:
             free_from = fact.end
             for tool in turn.tools:
                 free_from = max(free_from, tool.end)
+        if span.traits & DROPPED or (case.stripped and calls):
+            verdict.reason = verdict.reason or "attributes_dropped"
         if span.role != AGENT:
             return unseen
         if not heard:
             span.read()
             if span.output is not None:
                 calls += [Declared(run, None, call, n) for n, call in enumerate(span.output.calls)]
-                verdict.reason = "content_cut" if span.output.cut else ""
+                verdict.reason = (
+                    "content_cut"
+                    if span.output.cut
+                    else "attributes_dropped"
+                    if span.traits & DROPPED
+                    else ""
+                )
                 return [] if calls else unseen
             verdict.reason = verdict.reason or "content_off"
         elif (first := self.turns[0]).fact.start - span.start >= case.policy.min_tool_time:

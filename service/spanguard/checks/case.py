@@ -25,6 +25,7 @@ class Case:
     __slots__ = (
         "blind",
         "knowledge",
+        "linked",
         "policy",
         "report",
         "sampled",
@@ -50,6 +51,8 @@ class Case:
         self.knowledge = knowledge
         self.blind = blind
         self.report = Report()
+        # Whether any span links to another trace.
+        self.linked = False
         # Different thresholds in one trace mean that a sampler may have left holes in it.
         self.sampled = False
         # A span that lost attributes may be a tool span that lost its marks.

@@ -6,20 +6,21 @@ when something is posted there; that makes the result independent of the order o
 """
 
 import re
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import Final
 
 from msgspec import Struct
 
-# Times are filed in buckets of 2**33 ns, about 8.6 s.
-_BUCKET_SHIFT: Final = 33
-_MAX_BUCKETS: Final = 64
+# A stray is filed under its start in buckets of each of these sizes, as powers of two in
+# nanoseconds: from a quarter of a second to over an hour. A search uses the smallest that suits.
+_BUCKET_SIZES: Final = (28, 33, 38, 42)
+_MAX_BUCKETS: Final = 4
 
-_UUID: Final = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
+_UUID: Final = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|^[0-9a-f]{32}$", re.I)
 _RANDOM_TAIL: Final = re.compile(
     r"(?:^|[_:.-])(?:[^\W_]{16,}|(?=\d*[a-z])(?=[a-z]*\d)[^\W_]{8,})$", re.I
 )
+_NOT_A_LETTER: Final = re.compile(r"[\W_]+")
 _PROVIDER_PREFIX: Final = re.compile(r"(?:call|toolu|tooluse|fc|adk|chatcmpl-tool)[_-]\w")
 
 
@@ -60,6 +61,23 @@ def is_from_a_model(call_id: str) -> bool:
     )
 
 
+def are_different(one: str, other: str) -> bool:
+    """Whether two ids of the same make name different calls. Invented ids are of another make."""
+    if is_unique(one) and is_unique(other):
+        return one != other and one[:4] == other[:4]
+    return (
+        one != other and bool(one) and one.rstrip("0123456789") == other.rstrip("0123456789") != ""
+    )
+
+
+def same_name(asked: str, recorded: str) -> bool:
+    """Frameworks respell and prefix names: `Ask coworker`, `ask_coworker`, `crew-ask_coworker`."""
+    if asked == recorded or not recorded:
+        return True
+    one, other = (_NOT_A_LETTER.sub("", name).lower() for name in (asked, recorded))
+    return bool(one and other) and (one.endswith(other) or other.endswith(one))
+
+
 def by_call(call_id: str) -> bytes:
     return b"i" + call_id.encode()
 
@@ -73,10 +91,20 @@ def belonging_to(trace_id: bytes) -> bytes:
     return b"l" + trace_id
 
 
-def by_time(process: bytes, start: int, end: int) -> Iterator[bytes]:
-    first = max(start, 0) >> _BUCKET_SHIFT
-    for bucket in range(first, min(end >> _BUCKET_SHIFT, first + _MAX_BUCKETS) + 1):
-        yield b"p%b%d" % (process, bucket)
+def _bucket(process: bytes, size: int, number: int) -> bytes:
+    return b"p%b%d.%d" % (process, size, number)
+
+
+def at(process: bytes, time: int) -> list[bytes]:
+    return [_bucket(process, size, time >> size) for size in _BUCKET_SIZES]
+
+
+def during(process: bytes, start: int, end: int) -> list[bytes]:
+    for size in _BUCKET_SIZES:
+        if (end >> size) - (start >> size) < _MAX_BUCKETS:
+            break
+    numbers = range(start >> size, (end >> size) + 1)[:_MAX_BUCKETS]
+    return [_bucket(process, size, number) for number in numbers]
 
 
 def claims_on(trace_id: bytes, span_id: bytes = b"") -> bytes:

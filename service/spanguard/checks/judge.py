@@ -13,7 +13,7 @@ from spanguard.checks.knowledge import Knowledge
 from spanguard.checks.matching import Spare, event_spans
 from spanguard.checks.policy import Policy
 from spanguard.checks.report import Report
-from spanguard.checks.runs import Tree
+from spanguard.checks.runs import Tree, by_start
 from spanguard.checks.turns import link_turns, turns_of
 from spanguard.facts.model import (
     AGENT,
@@ -27,6 +27,9 @@ from spanguard.facts.model import (
     Note,
     merged,
 )
+
+# How many of an unfinished trace's tool spans are offered to other traces.
+_MAX_LOOSE = 256
 
 
 def judge(
@@ -72,12 +75,15 @@ def judge(
     for ledger in ledgers:
         _judge_run(case, ledger, search, reported)
     if runless or strays or tree.loose:
-        misplaced = structure.check_siblings(case, ledgers, runless) if runless else set()
+        misplaced = structure.check_siblings(case, ledgers, runless)
         used = misplaced | {d.span.id for x in ledgers for d in x.open if d.span is not None}
-        # A loose span's run is probably still going on, so it is offered only once that is over.
-        for tool in strays + [tool for tool in tree.loose if final or tool.links]:
+        for tool in strays:
             if tool.id not in used:
                 structure.check_stray(case, tool)
+        # Their run is probably still going on, but may be in another trace or replica.
+        for tool in tree.loose if final else sorted(tree.loose, key=by_start)[-_MAX_LOOSE:]:
+            if tool.id not in used:
+                offer(case, tool, structure.links_above(case, tool), by_time=False)
     if tree.holes:
         report.whole = all(fact.role == AGENT for fact in tree.holes)
         structure.check_parents(case, final)
@@ -122,6 +128,8 @@ def _survey(case: Case) -> None:
         role = fact.role
         if role == TOOL or role == AGENT:
             report.instrumented.add(fact.origin.service)
+        if fact.links:
+            case.linked = True
         if fact.links and role != TOOL:
             claim = Claim(case.trace_id, "", "matched")
             report.posts += [(joins.claims_on(link), claim) for link in fact.links]
@@ -163,7 +171,7 @@ def _judge_run(case: Case, ledger: Ledger, search: Search | None, reported: set[
     structure.check_times(case, ledger)
     if ledger.left_over:
         accounting.check_duplicate_tools(case, ledger)
-    if run.models and (ledger.left_over or (ledger.calls and ledger.calls[-1].resumed_by)):
+    if ledger.left_over or (ledger.calls and ledger.calls[-1].resumed_by):
         _offer_foreign_tools(case, ledger)
     accounting.check_usage(case, ledger)
     if verdict.toolless and not run.headless:
@@ -179,5 +187,6 @@ def _offer_foreign_tools(case: Case, ledger: Ledger) -> None:
     resumed = [d.span for d in ledger.calls if d.span and d.resumed_by]
     for tool in ledger.left_over + resumed:
         undeclared = not ledger.verdict.reason and tool.call_id not in own
-        if tool.links or (undeclared and joins.is_unique(tool.call_id)):
-            offer(case, tool, tool.links, by_time=False)
+        links = structure.links_above(case, tool) if case.linked else ()
+        if links or (undeclared and joins.is_unique(tool.call_id)):
+            offer(case, tool, links, by_time=False)

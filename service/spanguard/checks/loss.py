@@ -21,7 +21,9 @@ from spanguard.facts.model import (
     Result,
 )
 
-_HANDOFF: Final = re.compile(r"(?:transfer|hand_?off|delegate)(?:_?(?:back_)?to|$)", re.I)
+_HANDOFF: Final = re.compile(
+    r"(?i:transfer|hand_?off|delegate)_?(?i:back_?)?(?:to_|To[A-Z])|handoff$"
+)
 _OUTPUT_TOOL: Final = re.compile(
     r"final_?(?:result|output|response)|structured_?output|json$", re.I
 )
@@ -98,15 +100,16 @@ def rule_on(case: Case, declared: Declared, answers: Answers) -> Ruling:
         declared.turn.read()
     if case.policy.rules and case.policy.exempts(run.span.origin.service, call.name):
         return Ruling("exempt", "exempted")
-    if call.excuse not in ("", "unknown_tool") or _HANDOFF.match(call.name):
-        return Ruling("exempt", call.excuse or "handoff")
+    if call.excuse not in ("", "unknown_tool"):
+        return Ruling("exempt", call.excuse)
     if declared.number < 0:
         return Ruling("unconfirmed", "resumed")
     ruling = _by_messages(case, declared, call, answers)
-    if call.excuse:
-        # The list of tools can be incomplete, so an ordinary result leaves the question open.
+    if excuse := call.excuse or (_HANDOFF.match(call.name) and "handoff"):
+        # A list of tools can be incomplete, and a name can mislead, so an ordinary result leaves
+        # the question open.
         answered = ruling.rule == "result_returned"
-        return Ruling("unconfirmed" if answered else "exempt", call.excuse)
+        return Ruling("unconfirmed" if answered else "exempt", excuse)
     if ruling.rule == "agent_only" or (case.policy.baseline_decides and ruling.outcome != "exempt"):
         ruling = _by_baseline(case, declared)
     if ruling.outcome == "lost" and (doubt := _doubt(case, declared)):
@@ -123,7 +126,7 @@ def _by_messages(case: Case, declared: Declared, call: Call, answers: Answers) -
         outcome, following = None, declared.resumed_by
     else:
         outcome = answers.outcome(call, speaker) if speaker and speaker.results else None
-    if _HOSTED.match(call.name) and (outcome is not None or following is None):
+    if outcome is not None and _HOSTED.match(call.name):
         return Ruling("exempt", "provider")
     if outcome is not None:
         opens = declared.since
@@ -164,7 +167,7 @@ def _without_result(
     if following.unread:
         return Ruling("unconfirmed", "hop_trouble")
     if _HOSTED.match(call.name):
-        return Ruling("exempt", "provider")
+        return Ruling("unconfirmed", "maybe_provider")
     if _OUTPUT_TOOL.match(call.name):
         return Ruling("exempt", "output_tool")
     if told is None or told.cut or any(earlier.id == call.id for earlier in told.calls):

@@ -8,11 +8,15 @@ pages somebody.
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
+from itertools import islice
 
-from spanguard.checks.joins import is_unique
+from spanguard.checks.joins import are_different, is_unique, same_name
 from spanguard.checks.runs import Run, by_start
 from spanguard.checks.turns import Declared, Turn
 from spanguard.facts.model import AGENT, TOOL, Fact
+
+# How many spans are tried for a call that only a loose match could cover.
+_NEARBY = 64
 
 
 def _pair(
@@ -42,9 +46,20 @@ def _name(declared: Declared) -> str:
     return declared.call.name if declared.call else ""
 
 
-def _is_cut(turn: Turn | None) -> bool:
-    """Whether a turn may have made calls that cannot be seen."""
-    return turn is not None and turn.output is not None and turn.output.cut
+def _pair_respelt(
+    wanted: list[Declared], spans: dict[bytes, Fact], turn_of: dict[bytes, Turn] | None
+) -> None:
+    """Match spans with no name, or another spelling of it; within a turn, if turns are given."""
+    pools: dict[Turn | None, dict[bytes, Fact]] = {}
+    for span in spans.values():
+        pools.setdefault(turn_of.get(span.id) if turn_of else None, {})[span.id] = span
+    for declared in wanted:
+        pool = pools.get(declared.turn if turn_of else None, {})
+        for span in islice(pool.values(), _NEARBY):
+            name = span.label or (span.name.partition(".")[0] if span.role == AGENT else "")
+            if same_name(_name(declared), name) and not are_different(_id(declared), span.call_id):
+                declared.span = spans.pop(pool.pop(span.id).id)
+                break
 
 
 def match_in_run(run: Run, turns: list[Turn], calls: list[Declared]) -> list[Fact]:
@@ -85,15 +100,7 @@ def match_in_run(run: Run, turns: list[Turn], calls: list[Declared]) -> list[Fac
         )
         wanted = _pair(wanted, pool, _name, lambda t: t.label)
         wanted = [declared for declared in wanted if not is_unique(_id(declared))]
-    wanted = [declared for declared in calls if declared.span is None]
-    # Names differ too, as where a server or plug-in prefixes them. A retry keeps its name.
-    names = {_name(declared) for declared in calls}
-    _pair(
-        [d for d in wanted if d.call and not d.call.excuse and not _is_cut(d.turn)],
-        tools,
-        lambda d: (d.turn,),
-        lambda t: t.label not in names and (turn_of.get(t.id),),
-    )
+    _pair_respelt([declared for declared in calls if declared.span is None], tools, turn_of)
     return [*tools.values(), *retries, *others.values()]
 
 
@@ -107,7 +114,7 @@ def match_stand_ins(run: Run, calls: list[Declared]) -> None:
     agents = {
         r.span.id: r.span for r, in_tool in run.subruns if not in_tool and r.span.role == AGENT
     }
-    _pair(wanted, agents, _name, lambda span: span.label or span.name.partition(".")[0])
+    _pair_respelt(wanted, agents, None)
 
 
 def event_spans(span: Fact) -> list[Fact]:
@@ -153,11 +160,13 @@ class Spare:
         last = declared.closes >= declared.run.span.end
         for pool in (self._all,) if call is None else map(self._pool, (call.name, "")):
             first = bisect_left(pool, declared.since - tolerance, key=lambda fact: fact.start)
-            for index in range(first, min(first + 64, len(pool))):
+            for index in range(first, min(first + _NEARBY, len(pool))):
                 fact = pool[index]
                 if fact.start > declared.closes + tolerance and not last:
                     break
-                if call is None or (fact.id not in self._taken and not _differ(call.id, fact)):
+                if call is None or (
+                    fact.id not in self._taken and not are_different(call.id, fact.call_id)
+                ):
                     declared.span = fact
                     if call is not None:
                         self._taken.add(pool.pop(index).id)
@@ -165,8 +174,3 @@ class Spare:
 
     def _pool(self, name: str) -> list[Fact]:
         return self._by_name.get(name, [])
-
-
-def _differ(call_id: str, tool: Fact) -> bool:
-    """Whether two ids of the same make say that these are different calls."""
-    return call_id[:4] == tool.call_id[:4] and is_unique(call_id) and is_unique(tool.call_id)

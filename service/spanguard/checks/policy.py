@@ -15,9 +15,11 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True):
 
     service: str = "*"
     exempt_tools: tuple[str, ...] = ()
-    severity: dict[str, Literal["error", "warning", "info", "off"]] = {}
+    severity: dict[str, Literal["error", "warning", "info", "off"] | bool] = {}
 
     def __post_init__(self) -> None:
+        if any(value is True for value in self.severity.values()):
+            raise ValueError("a severity is error, warning, info or off")
         if unknown := sorted(self.severity.keys() - KINDS.keys()):
             raise ValueError(f"unknown kind {unknown[0]!r}; the kinds are {', '.join(KINDS)}")
 
@@ -43,5 +45,6 @@ class Policy(Struct, frozen=True):
         """Return the severity, or "off". The last rule that speaks wins."""
         for rule in reversed(self.rules):
             if kind in rule.severity and fnmatchcase(service, rule.service):
-                return rule.severity[kind]
+                # YAML reads a bare `off` as false.
+                return str(rule.severity[kind] or "off")
         return default

@@ -101,8 +101,9 @@ def check_siblings(case: Case, ledgers: list[Ledger], runless: list[Fact]) -> se
     misplaced: set[bytes] = set()
     tolerance = case.policy.late_tolerance
     siblings: dict[bytes, list[Fact]] = {}
-    for fact in sorted(runless, key=by_start):
+    for fact in sorted(runless + case.tree.loose, key=by_start):
         siblings.setdefault(fact.parent, []).append(fact)
+    loose = {fact.id for fact in case.tree.loose}
     claimed = {d.span.id for x in ledgers if x.run.span.role == AGENT for d in x.open if d.span}
     for ledger in ledgers:
         run = ledger.run
@@ -124,11 +125,12 @@ def check_siblings(case: Case, ledgers: list[Ledger], runless: list[Fact]) -> se
                 catalogue.CHILDLESS, span, run, message, {"model_span_id": models[0].id.hex()}
             )
         for fact in overlapping:
-            # Messages that show every call covered say that the application called this tool.
-            direct = ledger.turns and not ledger.verdict.reason and not fact.call_id
+            # Turns that are all covered say that the application called this tool.
+            direct = ledger.turns and not ledger.open and not fact.call_id
             if fact.role != TOOL or fact.id in misplaced:
                 continue
-            if fact.id in asked or not (direct or fact.id in claimed):
+            # Under a parent that is yet to come, it may belong to an outer run.
+            if fact.id in asked or not (direct or fact.id in claimed or fact.id in loose):
                 misplaced.add(fact.id)
                 message = f"{_describe(fact)} is beside its agent span instead of under it."
                 _report(case, catalogue.ORPHANED, fact, run, message, {"rule": "sibling_of_agent"})
@@ -150,7 +152,7 @@ def check_stray(case: Case, tool: Fact) -> None:
     """Offer a tool span that has no run to other traces, and report it if it should have one."""
     links = links_above(case, tool)
     root = not tool.parent
-    offer(case, tool, links, by_time=root and not links)
+    offer(case, tool, links, by_time=not links and (root or bool(tool.call_id)))
     if links or case.doubt(tool) or not (root or joins.is_unique(tool.call_id)):
         return
     if case.policy.rules and case.policy.exempts(tool.origin.service, tool.label):
@@ -188,10 +190,12 @@ def check_stray(case: Case, tool: Fact) -> None:
 def check_parents(case: Case, final: bool) -> None:
     """Report each missing parent once, on the first GenAI span that it leaves hanging."""
     reported = set()
+    first_run = min((run.span.start for run in case.tree.runs), default=2**64)
     for fact in sorted(case.tree.holes, key=by_start):
         genai = fact.role != OTHER and not fact.traits & BACKFILLED
-        # While its process's root is still open, or has been outlived, the parent may be too.
-        overdue = final or fact.end <= case.tree.rooted.get(fact.origin.process, -1)
+        # Until a run and a root around it have both ended, the parent may still be open.
+        rooted = case.tree.rooted.get(fact.origin.process, -1)
+        overdue = final or (first_run <= fact.start and fact.end <= rooted)
         if genai and overdue and fact.parent not in reported and not case.doubt(fact):
             reported.add(fact.parent)
             message = f"{_describe(fact)} has a parent, {fact.parent.hex()}, that never arrived."

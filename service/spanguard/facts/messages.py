@@ -205,7 +205,11 @@ class _Collector:
     def call(self, node: Node, excuse: str = "") -> None:
         call_id = _call_id(node)
         name = _name_of(node)
-        if node.builtin or node.provider_executed or call_id.startswith(_PROVIDER_IDS):
+        if (
+            node.builtin
+            or node.provider_executed
+            or (len(call_id) > 20 and call_id.startswith(_PROVIDER_IDS))
+        ):
             excuse = "provider"
         if call_id or name:
             self.found.calls.append(Call(call_id, name, excuse))

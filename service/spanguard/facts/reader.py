@@ -31,8 +31,8 @@ def readable(raw: bytes) -> bytes:
     """Return a copy without unknown fields, which would hide an attribute from the view."""
     span = trace_pb2.Span.FromString(raw)
     span.DiscardUnknownFields()
-    for holder in (span, *span.events):
-        for item in holder.attributes:
+    for attributes in (span.attributes, *(event.attributes for event in span.events)):
+        for item in attributes:
             # Newer OTLP has this field for profiles, and the view's map entries do not.
             if getattr(item, "key_strindex", 0):
                 item.ClearField("key_strindex")
@@ -57,7 +57,7 @@ def read_span(raw: bytes, origin: Origin, dialects: tuple[Dialect, ...]) -> Fact
             fact.traits = REMOTE_PARENT
     if span.status.code == _ERROR:
         fact.traits |= FAILED
-    if span.dropped_attributes_count or span.dropped_events_count:
+    if span.dropped_attributes_count:
         fact.traits |= DROPPED
     if (state := span.trace_state) and (match := _THRESHOLD.search(state)):
         fact.threshold = match[1].ljust(14, "0")
@@ -68,6 +68,9 @@ def read_span(raw: bytes, origin: Origin, dialects: tuple[Dialect, ...]) -> Fact
         for dialect in dialects:
             dialect.read(span, attributes, fact)
         if fact.role == MODEL or fact.role == AGENT:
+            # Some dialects record messages as events.
+            if span.dropped_events_count:
+                fact.traits |= DROPPED
             fact.reader = partial(_read_messages, raw, dialects)
     return fact
 

@@ -91,16 +91,26 @@ def _complete(lines: list[bytes]) -> bool:
     return last.rstrip() == b"}" and lines[1].startswith((b" ", b"\t"))
 
 
+def _signals_in(text: bytes) -> set[bytes]:
+    """Return which of spans, logs and metrics a document has at its top level."""
+    if first := _SIGNAL_KEY.match(text[:200].lstrip().removeprefix(b"{").lstrip()):
+        return {first[1].lower()}
+    try:
+        keys = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+    except (ValueError, RecursionError):
+        return set()
+    return {match[1].lower() for key in keys if (match := _SIGNAL_KEY.match(f'"{key}":'.encode()))}
+
+
 def _document(name: str, line: int, text: bytes) -> Iterator[Request]:
     try:
-        found = _SIGNAL_KEY.search(text)
-        signal = found[1].lower() if found else None
-        if signal == b"logs":
+        signals = _signals_in(text)
+        if b"logs" in signals:
             yield sound_body(LOGS, to_protobuf(LOGS, text)[0])
-        elif signal != b"metrics":
+        if b"spans" in signals or not signals:
             request = _checked(f"{name}, line {line}", text, json_text=True)
-            if signal is None and msgspec.json.decode(text):
-                raise Malformed("not OTLP/JSON: it has no resourceSpans")
+            if not signals and text.translate(None, b" \t\r\n") != b"{}":
+                raise Malformed("not OTLP/JSON: it has no resourceSpans at its top level")
             yield request
     except Malformed as error:
         line += text.count(b"\n", 0, error.offset or 0)

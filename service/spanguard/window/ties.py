@@ -84,13 +84,13 @@ class Ties:
                 keys.append(key)
         return keys
 
-    def hasten(self, now: float) -> None:
-        """Make the traces due that watch something that has changed."""
+    def hasten(self, when: float) -> None:
+        """Bring forward the traces that watch something that has changed."""
         news = self._knowledge.news
         for key in {key for changed in news for key in self._watchers.get(changed, ())}:
-            if self._ties[key].due > now:
-                self._ties[key].due = now
-                heapq.heappush(self._deadlines, (now, key))
+            if self._ties[key].due > when:
+                self._ties[key].due = when
+                heapq.heappush(self._deadlines, (when, key))
         news.clear()
 
     def trim(self, before: float, size: int, now: float) -> None:

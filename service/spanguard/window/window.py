@@ -217,7 +217,8 @@ class Window:
             due, traces = self._timetable.take(_STEP)
             self._attend([trace for trace in traces if trace.due == due], now)
         if self.examiner.knowledge.news:
-            ties.hasten(now)
+            # Not at once, so that a burst of news costs each watcher one judgement.
+            ties.hasten(now + min(0.5, self._waits.grace / 4))
 
     def wake(self, keys: Iterable[bytes], now: float) -> None:
         for key in keys:
