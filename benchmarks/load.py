@@ -16,8 +16,8 @@ from tests.support.sink import GRPC_SERVICES, PROTOBUF
 _REQUEST_TIMEOUT = 30
 _RETRY_PAUSE = 0.1
 _RETRY_FOR = 60
-_RETRYABLE_HTTP = {429, 502, 503, 504}
-_RETRYABLE_GRPC = {
+RETRYABLE_HTTP = {429, 502, 503, 504}
+RETRYABLE_GRPC = {
     grpc.StatusCode.ABORTED,
     grpc.StatusCode.CANCELLED,
     grpc.StatusCode.DATA_LOSS,
@@ -113,7 +113,7 @@ def _may_retry(error: grpc.aio.AioRpcError) -> bool:
     if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
         details = (error.trailing_metadata() or {}).get("grpc-status-details-bin") or b""
         return b"google.rpc.RetryInfo" in details
-    return error.code() in _RETRYABLE_GRPC
+    return error.code() in RETRYABLE_GRPC
 
 
 @asynccontextmanager
@@ -133,6 +133,6 @@ async def _http(row: Row, url: str) -> AsyncIterator[Send]:
                 raise Refused(repr(error), retryable=True) from None
             if response.status != 200:
                 reason = f"HTTP {response.status}: {answer[:200]!r}"
-                raise Refused(reason, response.status in _RETRYABLE_HTTP)
+                raise Refused(reason, response.status in RETRYABLE_HTTP)
 
         yield send

@@ -138,7 +138,7 @@ def test_the_hop_relays_log_records_unchanged_and_keeps_their_evidence_over_a_cr
     rig.wait(0.3)
     rig.crash()
     rig.send(spans)
-    rig.wait(40)
+    rig.wait(50)
     assert (rig.delivered[0][1], rig.raised()) == (logs, ["tool_span_lost"])
 
 

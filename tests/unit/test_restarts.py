@@ -17,7 +17,7 @@ def test_held_spans_survive_a_crash_and_are_judged_once(tmp_path):
     for _ in range(3):
         rig.wait(20)
         rig.crash()
-    rig.wait(40)
+    rig.wait(50)
     assert (ids(rig.spans()), rig.raised(), rig.flow()) == (
         ids(spans),
         ["tool_span_lost"],
@@ -61,7 +61,7 @@ def test_a_clean_stop_sends_nothing_twice_and_decides_after_the_start(tmp_path):
     rig.send(healthy[:2] + broken)
     rig.restart()
     rig.send(healthy[2:])
-    rig.wait(40)
+    rig.wait(50)
     assert (ids(rig.spans()), rig.raised()) == (ids(healthy + broken), ["tool_span_lost"])
     assert rig.verdicts() == {"ok": 1, "violated": 1}
 
@@ -75,7 +75,7 @@ def test_time_spent_down_does_not_count_towards_grace(tmp_path, stop):
     stop(rig, down_for=600)
     rig.wait(25)
     rig.send(spans[1:2])
-    rig.wait(40)
+    rig.wait(50)
     assert (rig.raised(), rig.verdicts()) == ([], {"ok": 1})
 
 
@@ -84,7 +84,7 @@ def test_a_span_that_was_due_during_a_long_downtime_is_not_called_lost(tmp_path)
     rig.wait(1)
     rig.crash(down_for=60)
     rig.send(trace(one_call(spanned=False)))
-    rig.wait(40)
+    rig.wait(50)
     assert rig.verdicts() == {"inconclusive/hop_trouble": 1}
 
 
@@ -93,10 +93,10 @@ def test_strays_and_baselines_are_kept(tmp_path):
     for _ in range(30):
         rig.send(trace(agent(0, 100, calls=[])))
     rig.send(trace(span("worker", 300, 510, tool(305, 500, "c1"))))
-    rig.wait(40)
+    rig.wait(50)
     rig.crash()
     rig.send(trace(one_call(spanned=False)) + trace(agent(0, 900, calls=["c2"])))
-    rig.wait(40)
+    rig.wait(50)
     assert sorted(rig.raised()) == ["tool_span_detached", "tool_span_lost"]
 
 
@@ -107,7 +107,7 @@ def test_one_long_held_span_does_not_pin_its_request(tmp_path):
     rig.wait(15)
     assert [backlog.items for backlog in rig.spool.backlogs("inbox")] == [1]
     rig.crash()
-    rig.wait(40)
+    rig.wait(50)
     assert (len(rig.spans()), rig.flow(), rig.spool.backlogs("inbox")) == (100, (100, 100, 0), [])
 
 
@@ -121,3 +121,24 @@ def test_a_backlog_survives_a_crash(tmp_path):
     rig.answer = healthy
     rig.wait(1)
     assert (ids(rig.spans()), rig.flow()) == (ids(spans), (4, 4, 0))
+
+
+def test_a_retry_after_the_collectors_longest_pause_is_not_called_lost(tmp_path):
+    rig, spans = Rig(tmp_path), trace(one_call())
+    rig.send(spans[:1] + spans[2:])
+    rig.wait(3)
+    rig.crash()
+    rig.wait(44.9)
+    rig.send(spans[1:2])
+    rig.wait(50)
+    assert (rig.raised(), rig.verdicts()) == ([], {"ok": 1})
+
+
+def test_a_slow_stop_counts_as_downtime(tmp_path):
+    rig = Rig(tmp_path)
+    rig.pipeline.close_intake()
+    rig.wait(10)
+    rig.restart()
+    rig.send(trace(one_call(spanned=False)))
+    rig.wait(50)
+    assert rig.verdicts() == {"inconclusive/hop_trouble": 1}

@@ -17,6 +17,11 @@ class Budget:
         return int((self.memory - _BASE_MEMORY) * share)
 
     @property
+    def request(self) -> int:
+        """The most that parsing one request may take, with nothing else in the hop."""
+        return self.memory * 7 // 8 - _BASE_MEMORY
+
+    @property
     def window(self) -> int:
         return self._memory(0.45)
 
@@ -57,5 +62,5 @@ class Budget:
 
     @property
     def disk_reserve(self) -> int:
-        """Room for the log to grow and for batches that are moved, once intake has stopped."""
-        return min(160 * MIB, self.disk // 5)
+        """The log, and room for the facts and findings that follow once intake has stopped."""
+        return self.log * 5 // 4 + min(64 * MIB, self.disk // 16)

@@ -26,7 +26,12 @@ _HEARTBEAT: Final = 2.0
 _IDLE_TICK: Final = 0.5
 # A longer silence of the loop is a stall or a suspended machine, in which nothing was accepted.
 _MAX_STEP: Final = 1.0
-_STALL_IS_TROUBLE: Final = 7.0
+# The Collector gives a call 5 s, and then backs off while its queue may overflow.
+_STALL_IS_TROUBLE: Final = 5.0
+# A spool counts as writable again once no write has failed for this long.
+_RECOVERY: Final = 2.0
+# A stop starts no batch this close to its deadline, since one that is cut off is sent twice.
+_LAST_BATCH: Final = 3.0
 # Small requests from many senders wait this long for each other, to share a sync.
 _LINGER: Final = 0.004
 _LINGER_BELOW: Final = 128 * 1024
@@ -44,15 +49,15 @@ class Engine:
         self.pipeline = pipeline
         self.room = room
         self.accepting = False
-        # Whether the last write to the spool succeeded.
         self.writable = True
+        self._failed_at = -math.inf
         self.after_checkpoint: list[Callable[[], None]] = []
         self._loop = asyncio.get_running_loop()
         self._on_fatal = on_fatal
         self._dispatcher = Dispatcher(
             pipeline.outbox, senders, pipeline.budget.outgoing, self.clock, self.poke
         )
-        self._read_at = time.monotonic()
+        self._read_at, self._wall_time = time.monotonic(), time.time()
         self._checkpoint_at = pipeline.now
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = math.inf
@@ -64,17 +69,23 @@ class Engine:
 
     def clock(self) -> float:
         """Advance the pipeline's time, which counts only time spent running."""
-        read_at = time.monotonic()
+        read_at, wall_time = time.monotonic(), time.time()
         elapsed, self._read_at = read_at - self._read_at, read_at
+        # Only the wall clock goes on while the machine is suspended.
+        away, self._wall_time = wall_time - self._wall_time, wall_time
         self.pipeline.now += min(elapsed, _MAX_STEP)
-        if elapsed > _STALL_IS_TROUBLE and self.accepting:
+        if max(elapsed, away) > _STALL_IS_TROUBLE and self.accepting:
             self.pipeline.refused()
         return self.pipeline.now
 
     def start(self) -> None:
-        self._read_at = time.monotonic()
+        self._read_at, self._wall_time = time.monotonic(), time.time()
         self.accepting = True
         self.poke()
+
+    def close_intake(self) -> None:
+        self.accepting = False
+        self.pipeline.close_intake()
 
     # ---- Intake ----
 
@@ -108,13 +119,12 @@ class Engine:
                         Unavailable(f"the spool cannot be written: {error}", "disk")
                     )
             return
+        self.room.folder.acknowledged = receipts[-1].row
         for _, future in waiting:
             if not future.done():
                 future.set_result(None)
         try:
             self.pipeline.admit(requests, receipts)
-            if self.pipeline.outbox.changes.size > self.pipeline.budget.outgoing:
-                self.checkpoint()
         except Exception as error:
             self._on_fatal(error)
         self._wake_at(self.pipeline.now if self.pipeline.outbox.memory else self.pipeline.next_due)
@@ -139,12 +149,13 @@ class Engine:
         try:
             now = self.clock()
             pipeline.step()
+            pipeline.spill()
             # Intake gets a turn between steps, but expiry never falls far behind for it.
             while pipeline.next_due < now - _MAX_STEP and time.monotonic() < self._read_at + 0.1:
                 pipeline.step()
+                pipeline.spill()
             since = now - self._checkpoint_at
-            urgent = pipeline.outbox.changes.size > pipeline.budget.outgoing and self.writable
-            if urgent or since >= _HEARTBEAT or (since >= _CHECKPOINT_EVERY and pipeline.unsaved):
+            if since >= _HEARTBEAT or (since >= _CHECKPOINT_EVERY and pipeline.unsaved):
                 self.checkpoint()
             retry_at = self._dispatcher.pump()
         except Exception as error:
@@ -156,15 +167,20 @@ class Engine:
     def checkpoint(self) -> None:
         self._checkpoint_at = self.pipeline.now
         try:
-            self.pipeline.checkpoint()
-            self.pipeline.outbox.forget_idle_lanes()
-            self.room.measure()
+            try:
+                self.pipeline.checkpoint()
+                self.pipeline.outbox.forget_idle_lanes()
+            finally:
+                self.room.measure()
         except sqlite3.Error as error:
             self._disk_failed(error)
             return
-        if not self.writable:
+        except Exception as error:
+            self._on_fatal(error)
+            return
+        if not self.writable and self.pipeline.now > self._failed_at + _RECOVERY:
             _log.info("the spool can be written again")
-        self.writable = True
+            self.writable = True
         for listener in self.after_checkpoint:
             listener()
 
@@ -173,7 +189,7 @@ class Engine:
             self._on_fatal(error)
         elif self.writable:
             _log.error("the spool cannot be written (%s); senders are told to retry", error)
-        self.writable = False
+        self.writable, self._failed_at = False, self.pipeline.now
 
     # ---- Stopping ----
 
@@ -181,23 +197,32 @@ class Engine:
         """Deliver what can be delivered in the time, and leave the rest in the spool."""
         if self._waiting:
             self._store()
+        self._stop_timers()
         self.clock()
         self.pipeline.drain()
         deadline = time.monotonic() + timeout
         while time.monotonic() < deadline:
             self.checkpoint()
-            self._dispatcher.pump()
+            in_time = time.monotonic() < deadline - min(_LAST_BATCH, timeout / 2)
+            if in_time:
+                self._dispatcher.pump()
             lanes = self.pipeline.outbox.lanes.values()
             # A downstream that has failed several times over will not be back in time.
             hopeful = any((lane.queue or lane.stored_rows) and lane.failures < 3 for lane in lanes)
-            if not hopeful and not self._dispatcher.busy:
+            if not (hopeful and in_time) and not self._dispatcher.busy:
                 break
             await asyncio.sleep(0.02)
         await self.stop()
-        self.pipeline.checkpoint(final=True)
+        try:
+            self.pipeline.checkpoint(final=True)
+        except sqlite3.Error as error:
+            self._disk_failed(error)
 
-    async def stop(self) -> None:
+    def _stop_timers(self) -> None:
         self._stopped = True
         if self._timer is not None:
             self._timer.cancel()
+
+    async def stop(self) -> None:
+        self._stop_timers()
         await self._dispatcher.close()

@@ -11,8 +11,11 @@ are recognised by their dossier, so they can be sent twice but are never checked
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
 from typing import Final, NamedTuple
+
+from msgspec import structs
 
 from spanguard.facts.logs import notes_in
 from spanguard.forward.outbox import Outbox
@@ -26,10 +29,10 @@ from spanguard.otlp.errors import Refusal
 from spanguard.otlp.signals import LOGS, SIGNALS, TRACES, Signal
 from spanguard.otlp.tenants import Tenant
 from spanguard.settings.catalogue import Settings
-from spanguard.spool.database import Row, Spool
+from spanguard.spool.database import Row, Spool, is_damage
 from spanguard.store.journal import Journal
 from spanguard.validate.others import sound_body
-from spanguard.validate.traces import Traces, parse_traces
+from spanguard.validate.traces import Group, Traces, parse_traces
 from spanguard.window.decisions import Decisions
 from spanguard.window.dossier import Dossier
 from spanguard.window.examiner import Examiner
@@ -42,6 +45,10 @@ _BATCH_WAIT: Final = 0.2
 # SDKs give up on a request after about this long, and send a span up to that long after its end.
 _SENDER_PATIENCE: Final = 7.0
 _EXPORT_DELAY: Final = 10.0
+# The Collector's longest pause between retries is 45 s: the default grace and this share of it.
+_RESTART_GRACE: Final = 0.5
+# A larger request enters the window in slices of this many spans, with room made in between.
+_SLICE: Final = 4096
 _CARRY_EVERY: Final = 5.0
 _SAVE_KNOWLEDGE_EVERY: Final = 10.0
 _log = logging.getLogger(__name__)
@@ -65,6 +72,19 @@ def validated(signal: Signal, tenant: Tenant, body: bytes) -> Request:
     return Request(signal, tenant, body, sum(len(items) for _, items in unpack(body)[0]), None)
 
 
+def _slices(groups: list[Group]) -> Iterator[list[Group]]:
+    found, spans = [], 0
+    for group in groups:
+        for start in range(0, len(group.spans), _SLICE):
+            part = slice(start, start + _SLICE)
+            found.append(structs.replace(group, spans=group.spans[part], places=group.places[part]))
+            spans += len(found[-1].spans)
+            if spans >= _SLICE:
+                yield found
+                found, spans = [], 0
+    yield found
+
+
 class Pipeline:
     def __init__(
         self, settings: Settings, spool: Spool, slots: Slots, wall_clock: Callable[[], float]
@@ -72,6 +92,9 @@ class Pipeline:
         stored = spool.state()
         self._state = saved = state.read_hop(stored)
         self.now = saved.now
+        # Since when senders have been turned away by a stop or a start; else 0.
+        self._closed_since = saved.wall_time
+        self._was_observing = saved.observing
         self.spool = spool
         self.observing = settings.mode == "observe"
         self.budget = budget = Budget(settings.memory_limit, settings.disk_limit)
@@ -94,6 +117,8 @@ class Pipeline:
         self._settings = settings
         self._wall_clock = wall_clock
         self._flush_at = math.inf
+        # Whether the latest checkpoint that was made ahead of time failed, with none since.
+        self._stuck = False
         self._carried_at = self._knowledge_saved_at = self.now
         state.restore(stored, self.tally, self.examiner.knowledge)
         self.examiner.shelf.restore(spool.pages())
@@ -113,35 +138,48 @@ class Pipeline:
                 counts[f"{name}/received"] += surplus
                 continue
             if surplus < 0:
-                counts[f"{name}/dropped/{'observe' if self.observing else 'damaged'}"] -= surplus
+                counts[f"{name}/dropped/{'observe' if self._was_observing else 'damaged'}"] -= (
+                    surplus
+                )
             if signal is TRACES:
                 counts["spans_replayed"] += max(0, surplus - counts["traces/surplus"])
             counts[f"{name}/surplus"] = max(0, surplus)
 
     def note_downtime(self, *, lost_state: bool = False) -> None:
         """Senders may have given up on spans while the hop was down."""
-        since, until = self._state.wall_time, self._wall_clock()
+        since, until = self._closed_since, self._wall_clock()
         if lost_state:
             self.examiner.trouble.add(0, int(until * 1e9), self.now)
-        elif since and (self.observing or until - since > _SENDER_PATIENCE):
-            since -= _EXPORT_DELAY + (self._settings.max_hold if self.observing else 0)
+        elif since and (self._was_observing or until - since > _SENDER_PATIENCE):
+            since -= _EXPORT_DELAY + (self._settings.max_hold if self._was_observing else 0)
             self.examiner.trouble.add(int(since * 1e9), int(until * 1e9), self.now)
-        self.examiner.started_at = self.now
+        if since:
+            self.examiner.started_at = self.now + self._settings.grace * _RESTART_GRACE
 
-    def replay(self) -> None:
-        """Feed the inbox through the window again."""
+    def replay(self, *, judge: bool = True) -> None:
+        """Feed the inbox through the window again, or else send it on as it is."""
         last, after = self.inbox.last_row, 0
         while (row := self.spool.after("inbox", after)) and row.id <= last:
             after = row.id
-            receipt = self.inbox.receipt(row.id, row.items, self.now)
+            receipt = self.inbox.receipt(row, self.now)
             try:
-                self._admit(validated(row.signal, row.tenant, row.body), receipt)
+                if judge:
+                    self._admit(validated(row.signal, row.tenant, row.body), receipt)
+                else:
+                    self.outbox.add(
+                        row.signal, row.tenant, row.body, {receipt: row.items}, self.now
+                    )
+                    self.spill()
             except Refusal as error:
                 _log.error("a request in the spool is damaged and is set aside: %s", error)
                 self.outbox.set_aside_damaged(row, receipt)
                 self.refused()
-            if self.outbox.changes.size > self.budget.outgoing:
-                self.checkpoint()
+        # The replay was downtime too.
+        self.note_downtime()
+        self._closed_since = 0.0
+
+    def close_intake(self) -> None:
+        self._closed_since = self._closed_since or self._wall_clock()
 
     # ---- In ----
 
@@ -157,7 +195,7 @@ class Pipeline:
             ]
             with self.spool.transaction():
                 self.spool.insert("inbox", rows)
-            receipts = [self.inbox.receipt(row.id, row.items, self.now) for row in rows]
+            receipts = [self.inbox.receipt(row, self.now) for row in rows]
         for request in requests:
             self.counts[f"{request.signal.name}/received"] += request.items
         return receipts
@@ -169,8 +207,11 @@ class Pipeline:
     def _admit(self, request: Request, receipt: Receipt) -> None:
         signal, tenant, body, items, traces = request
         if traces is not None:
-            self.window.admit(traces.groups, tenant, receipt, self.now)
-        elif self.observing and not receipt.row:
+            for groups in _slices(traces.groups) if items > _SLICE else (traces.groups,):
+                self.window.admit(groups, tenant, receipt, self.now)
+                self._fit()
+            return
+        if self.observing and not receipt.row:
             self.counts[f"{signal.name}/dropped/observe"] += items
         else:
             self.outbox.add(signal, tenant, body, {receipt: items}, self.now)
@@ -179,16 +220,42 @@ class Pipeline:
                 self.window.note(notes_in(body), tenant, self.now)
             except Exception as error:
                 self.examiner.count_failure(b"", error)
+        self._fit()
+
+    def _fit(self) -> None:
         if self.window.size > self.budget.window:
             self.shed(self.budget.window * 9 // 10)
-        self.outbox.store_waiting(self.now, self.budget.outgoing)
+        self.spill()
+
+    def spill(self) -> None:
+        """Commit ahead of time if what waits for the next checkpoint has grown large."""
+        budget = self.budget
+        self.outbox.store_waiting(self.now, budget.outgoing)
+        unsaved = self.examiner.shelf.unsaved_size
+        if self.outbox.changes.size > budget.outgoing or unsaved > budget.remembered_memory // 4:
+            # Nothing is lost if the disk is full, and the next regular checkpoint reports that.
+            try:
+                if not self._stuck:
+                    self.checkpoint()
+            except sqlite3.Error as error:
+                if is_damage(error):
+                    raise
+                self._stuck = True
 
     def refused(self) -> None:
         """A request that may have held spans was turned away."""
         self.examiner.trouble.refused_at = self.now
 
     def shed(self, size: int) -> None:
-        self.counts["spans_left_early"] += self.window.shrink(size, self.now)
+        self.counts["spans_left_early"] += self._shrink(size)
+
+    def _shrink(self, size: int) -> int:
+        """Go in steps, since spans that leave are copied before their originals are freed."""
+        window, left = self.window, 0
+        while window.traces and window.size > size:
+            left += window.shrink(max(size, window.size - self.budget.outgoing), self.now)
+            self.spill()
+        return left
 
     # ---- Time ----
 
@@ -231,7 +298,8 @@ class Pipeline:
 
     def drain(self) -> None:
         """Let every span leave. What is outstanding is decided after the next start."""
-        self.window.shrink(-1, self.now)
+        self.close_intake()
+        self._shrink(-1)
         self.flush()
 
     def checkpoint(self, *, final: bool = False) -> None:
@@ -241,15 +309,20 @@ class Pipeline:
         self.outbox.store_waiting(now, -1 if final else self.budget.outgoing)
         examiner.trim(now, wall_time, self.budget.remembered_memory, self.budget.remembered_disk)
         if now >= self._carried_at + _CARRY_EVERY:
-            self._carried_at = now
-            before = now - self._settings.settle - _CARRY_EVERY
-            self.inbox.carry_stragglers(self.window, before, now, wall_time)
+            before, most = now - self._settings.settle - _CARRY_EVERY, self.budget.outgoing
+            if self.inbox.carry_stragglers(self.window, before, most, now, wall_time):
+                self._carried_at = now
         self.counts["check_failures"] += examiner.failures - examiner.failures_counted
         examiner.failures_counted = examiner.failures
         # A baseline that is a few seconds old is as good, and is much larger than a counter.
         learnt = final or now >= self._knowledge_saved_at + _SAVE_KNOWLEDGE_EVERY
         saved = state.HopState(
-            now, wall_time, self.inbox.last_row, dict(self.counts), examiner.trouble
+            now,
+            self._closed_since or wall_time,
+            self.inbox.last_row,
+            dict(self.counts),
+            examiner.trouble,
+            self.observing,
         )
         pages = shelf.new_pages(now)
         with self.spool.transaction():
@@ -259,7 +332,7 @@ class Pipeline:
             self.journal.write()
             self.spool.add_pages(page for page, _ in pages)
             self.spool.set_state(state.changes(saved, self.tally, knowledge if learnt else None))
-        self._state = saved
+        self._state, self._stuck = saved, False
         shelf.saved(pages)
         self.inbox.written()
         self.outbox.written()
@@ -280,3 +353,9 @@ class Pipeline:
             or self.journal.changed
             or self.counts != self._state.counts
         )
+
+    def committed(self) -> Tally:
+        """The counters as a restart would find them. Copy them before the hop goes on."""
+        if not self.unsaved:
+            return self.tally
+        return state.read_tally(self.spool.state())

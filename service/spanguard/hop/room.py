@@ -3,13 +3,14 @@
 import ctypes
 import gc
 import sys
+from dataclasses import replace
 from typing import Final
 
 import psutil
 
 from spanguard.hop.budget import MIB
 from spanguard.hop.pipeline import Pipeline
-from spanguard.otlp.errors import Unavailable
+from spanguard.otlp.errors import TooLarge, Unavailable
 from spanguard.otlp.signals import TRACES, Signal
 from spanguard.otlp.tenants import Tenant
 from spanguard.spool.folder import Folder
@@ -22,7 +23,10 @@ _REFUSE_AT: Final = 0.88
 _TRACES_SHARE: Final = 3.0
 _OTHER_SHARE: Final = 0.5
 _TENANT_IDLE: Final = 60.0
-_SHRINK_STEP: Final = 16 * MIB
+# On its way from the inbox to the outbox a span is in both, and in the write-ahead log.
+_COPIES: Final = 3
+_JSON_GROWTH: Final = 3
+_NEVER: Final = "the request is too large for this hop's {}; send smaller batches, or raise it"
 
 _glibc = ctypes.CDLL(None) if sys.platform == "linux" else None
 
@@ -44,34 +48,51 @@ def _return_memory() -> None:
 
 class Room:
     def __init__(self, pipeline: Pipeline, folder: Folder, max_tenants: int) -> None:
+        self.folder = folder
         self.disk_used = 0
-        self.disk_free = 0
         # Bytes of intake per second, smoothed over about a minute.
         self.rate = 0.0
         self._pipeline = pipeline
-        self._folder = folder
         self._max_tenants = max_tenants
         self._tenants: dict[Tenant, float] = {}
         self._process = psutil.Process()
         self._resident = 0
+        # What the disk can take once everything in the inbox has been moved. It can be negative.
+        self._spare = 0
+        # The budget, with the disk that is really there if that is less than the limit.
+        self._real = pipeline.budget
         # Bytes taken since the disk and the memory were last measured.
         self._taken = self._unmeasured = 0
         self._measured_at = self._trimmed_at = pipeline.now
         self.measure()
 
+    @property
+    def disk_free(self) -> int:
+        return max(0, self._spare)
+
     def measure(self) -> None:
-        pipeline, budget = self._pipeline, self._pipeline.budget
-        inside, size = pipeline.spool.free_inside(), self._folder.size()
-        self.disk_used = size - inside
-        room = min(budget.disk - budget.disk_reserve - size, self._folder.free())
-        self.disk_free = max(0, room + inside)
-        # Free pages are reused by the spool alone, so most are given back once a backlog is gone.
-        if inside > min(256 * MIB, budget.disk // 8) or (room < 0 < inside - MIB):
-            pipeline.spool.shrink(_SHRINK_STEP)
+        pipeline = self._pipeline
         if (elapsed := pipeline.now - self._measured_at) > 0:
             self.rate += (self._taken / elapsed - self.rate) * min(1.0, elapsed / 60)
             self._taken, self._measured_at = 0, pipeline.now
+        self._measure_disk()
+        if self._spare < pipeline.inbox.size:
+            pipeline.shed(pipeline.window.size * 3 // 4)
         self._measure_memory()
+
+    def _measure_disk(self) -> None:
+        pipeline, spool = self._pipeline, self._pipeline.spool
+        on_disk, others = self.folder.sizes()
+        limit = max(0, min(pipeline.budget.disk, on_disk + others + self.folder.free()))
+        real = self._real = replace(pipeline.budget, disk=limit)
+        spool.limit_log(real.log)
+        inside, moving = spool.free_inside(), pipeline.inbox.size
+        beyond = limit - real.disk_reserve - others - spool.size() - moving
+        self.disk_used = on_disk + others - inside
+        self._spare = min(beyond + inside - moving, beyond * _COPIES)
+        # Free pages are reused by the spool alone, so most are given back once a backlog is gone.
+        if inside > max(real.log // 4, min(256 * MIB, limit // 8, beyond)):
+            spool.shrink(real.log // 4 if beyond < inside else real.log // 2)
 
     def _measure_memory(self, expected: int = 0) -> None:
         pipeline, limit = self._pipeline, self._pipeline.budget.memory
@@ -89,31 +110,41 @@ class Room:
         if tenant not in self._tenants:
             self._make_room_for_tenant()
         self._tenants[tenant] = pipeline.now
+        if memory > budget.request:
+            raise TooLarge(_NEVER.format("--memory-limit"))
         self._unmeasured += memory
         if self._unmeasured > budget.memory // 64:
             self._measure_memory(memory)
-        # A request that could never fit is let in once the hop is empty, rather than never.
-        busy = pipeline.window.size + pipeline.outbox.memory > budget.outgoing
-        expected = memory if busy else 0
-        if self._resident + expected > budget.memory * _REFUSE_AT or (
+        # The request's own bytes are resident already.
+        if self._resident + memory - size > budget.memory * _REFUSE_AT or (
             pipeline.outbox.changes.size > budget.outgoing * 4
         ):
             raise Unavailable("the hop is at its --memory-limit; try again shortly", "memory")
         if pipeline.observing:
             return
+        if size * _COPIES > budget.disk - budget.disk_reserve:
+            raise TooLarge(_NEVER.format("--disk-limit"))
         lane = pipeline.outbox.lanes.get((signal, tenant))
         share = _TRACES_SHARE if signal is TRACES else _OTHER_SHARE
         alone = signal is TRACES and len(self._tenants) == 1 and not tenant.name
-        if size > self.disk_free or (
-            lane and not alone and lane.stored_size > self.disk_free * share
+        if size * _COPIES > self._spare or (
+            lane and not alone and lane.stored_size > self._spare * share
         ):
+            limit = "--disk-limit" if self._real.disk == budget.disk else "the volume is full"
             raise Unavailable(
-                f"the hop's disk has no room for more {signal.name} (--disk-limit)", "disk"
+                f"the hop's disk has no room for more {signal.name} ({limit})", "disk"
             )
 
     def took(self, size: int) -> None:
         self._taken += size
-        self.disk_free = max(0, self.disk_free - size)
+        self._spare -= size * _COPIES
+
+    def take_output(self, size: int) -> bool:
+        """Claim room to write a batch as JSON in the data folder."""
+        if size * _JSON_GROWTH > self._spare + self._pipeline.inbox.size:
+            return False
+        self._spare -= size * _JSON_GROWTH
+        return True
 
     def _make_room_for_tenant(self) -> None:
         if len(self._tenants) < self._max_tenants:

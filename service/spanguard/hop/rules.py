@@ -18,7 +18,7 @@ class RuleWatcher:
         self._path = path
         self._load = load
         self._examiner = examiner
-        self._seen = self._signature()
+        self._loaded = self._seen = self._signature()
 
     def _signature(self) -> tuple[int, int, int] | None:
         try:
@@ -28,8 +28,10 @@ class RuleWatcher:
         return status.st_ino, status.st_mtime_ns, status.st_size
 
     def poll(self) -> None:
-        if (signature := self._signature()) != self._seen:
-            self._seen = signature
+        """Wait for a change to hold still: half a file may parse, and lack the exemptions."""
+        before, self._seen = self._seen, self._signature()
+        if self._seen == before != self._loaded:
+            self._loaded = self._seen
             self.reload()
 
     def reload(self) -> None:

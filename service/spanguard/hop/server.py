@@ -6,9 +6,11 @@ import logging
 import os
 import signal as signals
 import socket
+import sqlite3
 import ssl
+import traceback
 from collections.abc import Callable, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 from spanguard import __version__
 from spanguard.admin.app import admin_app
@@ -27,11 +29,11 @@ from spanguard.receive.over_http import HttpIntake
 from spanguard.settings.catalogue import Settings
 from spanguard.settings.load import SettingError
 from spanguard.settings.units import Address
-from spanguard.spool.damage import marker
 from spanguard.spool.database import is_damage
-from spanguard.spool.folder import Folder
+from spanguard.spool.folder import Folder, FolderError
 from spanguard.store.keeper import Keeper
 
+_WATCH_EVERY = 0.25
 _log = logging.getLogger(__name__)
 
 
@@ -74,9 +76,23 @@ class Server:
 
     def _fail(self, error: BaseException) -> None:
         """Stop without a checkpoint. The next start resumes from the last good one."""
-        _log.critical("the hop stops; acknowledged spans stay in the spool", exc_info=error)
-        if is_damage(error):
-            marker(self._folder.spool).touch()
+        with suppress(OSError):
+            if is_damage(error):
+                _log.critical(
+                    "the spool is damaged (%s); the hop stops, and its next start rescues what "
+                    "can be read",
+                    error,
+                )
+                self._folder.found_damage.touch()
+            elif isinstance(error, sqlite3.Error | OSError):
+                _log.critical("the hop stops (%s); acknowledged spans stay in the spool", error)
+            else:
+                # The exception's text is left out: it may quote a prompt.
+                _log.critical(
+                    "the hop stops on a %s; acknowledged spans stay in the spool\n%s",
+                    *(type(error).__name__, "".join(traceback.format_tb(error.__traceback__))),
+                )
+                self._folder.failed.touch()
         os._exit(1)
 
     async def run(self) -> None:
@@ -113,28 +129,43 @@ class Server:
                 self.on_ready()
             await self._stop.wait()
             _log.info("stopping")
-            engine.accepting = False
+            engine.close_intake()
             await asyncio.gather(grpc.stop(3), http.stop())
-            await engine.drain(settings.drain_timeout)
+            try:
+                await engine.drain(settings.drain_timeout)
+            except Exception as error:
+                self._fail(error)
             await keeper.stop()
+            if not self._folder.spool.exists():
+                raise FolderError(f"{self._folder.spool} was deleted while the hop ran")
             _log.info("stopped; %d spans stay in the spool", held(engine.pipeline.counts, "traces"))
 
     def _open(self, stack: AsyncExitStack) -> Engine:
         settings = self.settings
         self._folder = folder = Folder(settings.data_dir)
         stack.callback(folder.close)
-        senders = open_senders(self._endpoints, folder, announce=settings.mode == "forward")
         pipeline = open_pipeline(settings, folder)
         stack.callback(pipeline.spool.close)
-        engine = Engine(pipeline, Room(pipeline, folder, settings.max_tenants), senders, self._fail)
-        loop = asyncio.get_running_loop()
+        room = Room(pipeline, folder, settings.max_tenants)
+        senders = open_senders(self._endpoints, room, announce=settings.mode == "forward")
+        engine = Engine(pipeline, room, senders, self._fail)
+        loop, rules = asyncio.get_running_loop(), None
         if self._config is None:
             loop.add_signal_handler(signals.SIGHUP, _log.info, "there is no --config to reload")
         else:
             rules = RuleWatcher(*self._config, pipeline.examiner)
-            engine.after_checkpoint.append(rules.poll)
             loop.add_signal_handler(signals.SIGHUP, rules.reload)
+        stack.callback(loop.create_task(self._watch(rules)).cancel)
         return engine
+
+    async def _watch(self, rules: RuleWatcher | None) -> None:
+        # A deleted spool can still be read and written, but would not outlive the process.
+        while self._folder.spool.exists():
+            if rules is not None:
+                rules.poll()
+            await asyncio.sleep(_WATCH_EVERY)
+        _log.critical("%s is gone; the hop delivers what it can, and stops", self._folder.spool)
+        self.stop()
 
     def _announce(self) -> None:
         settings = self.settings

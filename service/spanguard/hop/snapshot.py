@@ -4,10 +4,19 @@ import time
 
 from msgspec import structs
 
+from spanguard.checks.catalogue import KINDS
+from spanguard.checks.policy import Policy
 from spanguard.hop.engine import Engine
 from spanguard.metrics.exposition import Snapshot
 
 _A_YEAR = 365 * 86400.0
+
+
+def _regraded(policy: Policy, service: str) -> dict[str, int]:
+    """The series that the rules add, so that they start at zero too."""
+    named = {kind for rule in policy.rules for kind in rule.severity}
+    graded = ((kind, policy.severity(service, kind, KINDS[kind].severity)) for kind in named)
+    return {f"{kind}/{severity}": 0 for kind, severity in graded if severity != "off"}
 
 
 def take_snapshot(engine: Engine, *, store_up: bool) -> Snapshot:
@@ -17,6 +26,7 @@ def take_snapshot(engine: Engine, *, store_up: bool) -> Snapshot:
     pipeline, room = engine.pipeline, engine.room
     if pipeline.unsaved:
         engine.checkpoint()
+    tally = pipeline.committed()
     window, examiner, spool = pipeline.window, pipeline.examiner, pipeline.spool
     ages = [0.0]
     if (arrival := window.oldest_arrival()) is not None:
@@ -35,6 +45,7 @@ def take_snapshot(engine: Engine, *, store_up: bool) -> Snapshot:
         "memory_limit_bytes": pipeline.budget.memory,
         "remembered_traces": len(examiner.shelf.index),
         "remember_horizon_seconds": examiner.horizon(now),
+        "spool_writable": engine.writable,
         "store_up": store_up,
         "store_backlog_bytes": pipeline.journal.size,
     }
@@ -42,12 +53,11 @@ def take_snapshot(engine: Engine, *, store_up: bool) -> Snapshot:
         structs.replace(
             counts,
             runs=dict(counts.runs),
-            findings=dict(counts.findings),
+            findings=_regraded(examiner.policy, counts.service) | counts.findings,
             resolved=dict(counts.resolved),
             exemplars=dict(counts.exemplars),
         )
-        for counts in pipeline.tally.agents.values()
+        for counts in tally.agents.values()
     ]
     mode = "observe" if pipeline.observing else "forward"
-    samples = pipeline.tally.samples(time.time())
-    return Snapshot(mode, pipeline.counts.copy(), gauges, agents, samples)
+    return Snapshot(mode, tally.counts.copy(), gauges, agents, tally.samples(time.time()))

@@ -18,12 +18,13 @@ _encode = msgspec.msgpack.Encoder().encode
 class HopState(Struct):
     # The hop's own clock, which stands still while it is down.
     now: float = 0.0
-    # When this was written; 0 if the hop has never run.
+    # When the hop was last open to senders; 0 if it has never run.
     wall_time: float = 0.0
     # Inbox rows after this one are not yet in the counts.
     last_inbox_row: int = 0
     counts: dict[str, int] = {}
     trouble: Trouble = msgspec.field(default_factory=Trouble)
+    observing: bool = False
 
 
 def read_hop(stored: dict[bytes, bytes]) -> HopState:
@@ -42,6 +43,12 @@ def restore(stored: dict[bytes, bytes], tally: Tally, knowledge: Knowledge) -> N
                 knowledge.services[key.removeprefix(_KNOWN)] = None
             else:
                 knowledge.baselines[key.removeprefix(_KNOWN)] = Baseline(samples)
+
+
+def read_tally(stored: dict[bytes, bytes]) -> Tally:
+    tally = Tally(len(stored))
+    restore(stored, tally, Knowledge())
+    return tally
 
 
 def changes(hop: HopState, tally: Tally, knowledge: Knowledge | None) -> dict[bytes, bytes | None]:

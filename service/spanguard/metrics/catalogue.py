@@ -99,7 +99,12 @@ HEALTH: Final = (
     _gauge("remembered_traces", (), "GenAI traces whose facts are kept."),
     _gauge("remember_horizon_seconds", (), "How far back they reach; at most `--remember`."),
     _counter("check_failures", (), "Exceptions in a check. The trace left unmarked."),
-    _counter("spool_damaged", (), "Times that the spool was set aside as damaged."),
+    _counter("spool_damaged", (), "Times that the spool was found damaged or incomplete."),
+    _gauge(
+        "spool_writable",
+        (),
+        "Whether the spool can be written. While it cannot, every counter stands still.",
+    ),
     _counter(
         "findings_unstored", ("reason",), "Findings counted but not stored: `sampled` or `flood`."
     ),

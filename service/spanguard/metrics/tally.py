@@ -73,6 +73,10 @@ class Tally:
         return len(self.agents) < self._max_agents
 
     def add(self, decisions: Decisions, wall_time: float) -> None:
+        # Prometheus sees no increase in a series that is born at 1, so make it while the hop waits.
+        for finding in decisions.pending:
+            if (finding.service, finding.agent or "") not in self.agents:
+                self.of(finding.service, finding.agent or "", wall_time)
         for verdict in decisions.verdicts:
             counts = self.of(verdict.service, verdict.agent, wall_time)
             key = "violated/" if verdict.violated else f"{verdict.name}/{verdict.reason}"

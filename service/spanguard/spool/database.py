@@ -1,4 +1,7 @@
-"""The spool's tables. One thread uses it, and a commit is synced before it returns."""
+"""The spool's tables. One thread uses it, and a commit is synced before it returns.
+
+SQLite notices a broken structure but not a changed value, so each row carries a checksum.
+"""
 
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -7,6 +10,7 @@ from pathlib import Path
 from typing import Any, Final, Literal, NamedTuple
 
 import msgspec
+from isal.isal_zlib import crc32
 
 from spanguard.otlp.signals import SIGNALS, Signal
 from spanguard.otlp.tenants import NO_TENANT, Tenant
@@ -21,15 +25,18 @@ PAGE_SIZE: Final = 32 * 1024
 Table = Literal["inbox", "outbox", "rejected"]
 _ROWS: Final = """
 CREATE TABLE {} (
-    id INTEGER PRIMARY KEY, signal TEXT, tenant TEXT, count INTEGER, stored REAL, body BLOB
+    id INTEGER PRIMARY KEY, signal TEXT, tenant TEXT, count INTEGER, stored REAL,
+    size INTEGER, crc INTEGER, body BLOB
 );"""
 _SCHEMA: Final = f"""
 BEGIN;
 {_ROWS.format("inbox")} {_ROWS.format("outbox")} {_ROWS.format("rejected")}
-CREATE INDEX outbox_lanes ON outbox (signal, tenant, id);
-CREATE TABLE shelf (id INTEGER PRIMARY KEY, saved_at REAL, latest TEXT, keys BLOB, content BLOB);
-CREATE TABLE journal (id INTEGER PRIMARY KEY, content BLOB);
-CREATE TABLE state (key BLOB PRIMARY KEY, value BLOB);
+CREATE INDEX outbox_lanes ON outbox (signal, tenant, id, count, size);
+CREATE TABLE shelf (
+    id INTEGER PRIMARY KEY, saved_at REAL, latest TEXT, crc INTEGER, keys BLOB, content BLOB
+);
+CREATE TABLE journal (id INTEGER PRIMARY KEY, crc INTEGER, content BLOB);
+CREATE TABLE state (key BLOB PRIMARY KEY, crc INTEGER, value BLOB);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
@@ -37,6 +44,10 @@ COMMIT;
 
 class FormatError(Exception):
     pass
+
+
+class Damaged(sqlite3.DatabaseError):
+    sqlite_errorcode = sqlite3.SQLITE_CORRUPT
 
 
 class Row(NamedTuple):
@@ -61,46 +72,76 @@ def _text(tenant: Tenant) -> str:
     return msgspec.json.encode(tenant).decode() if tenant.name else ""
 
 
-def _tenant(text: str) -> Tenant:
-    return msgspec.json.decode(text, type=Tenant) if text else NO_TENANT
+def _lane(signal: str, tenant: str) -> tuple[Signal, Tenant]:
+    try:
+        return SIGNALS[signal], msgspec.json.decode(tenant, type=Tenant) if tenant else NO_TENANT
+    except (KeyError, TypeError, ValueError, msgspec.DecodeError):
+        raise Damaged("a row's signal or tenant cannot be read") from None
+
+
+def _checksum(content: bytes, *labels: object) -> int:
+    return crc32(content, crc32(ascii(labels).encode()))
+
+
+def _verified(checksum: int, content: object, *labels: object) -> bytes:
+    if not isinstance(content, bytes) or _checksum(content, *labels) != checksum:
+        raise Damaged("a row does not match its checksum")
+    return content
+
+
+def _columns(row: Row) -> tuple[object, ...]:
+    labels = row.signal.name, _text(row.tenant), row.items
+    return row.id, *labels, row.stored, len(row.body), _checksum(row.body, *labels), row.body
 
 
 def _row(found: Any) -> Row:
-    return Row(found[0], SIGNALS[found[1]], _tenant(found[2]), *found[3:])
+    number, signal, tenant, items, stored, _, checksum, body = found
+    body = _verified(checksum, body, signal, tenant, items)
+    return Row(number, *_lane(signal, tenant), items, stored, body)
 
 
 def is_damage(error: BaseException) -> bool:
+    """The queries are fixed, so a plain error means that a table or column is gone."""
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
 class Spool:
-    def __init__(self, path: Path, log_size: int) -> None:
-        """`log_size` is how large the write-ahead log grows before it is folded in."""
+    def __init__(self, path: Path, log_size: int, *, damaged: bool = False) -> None:
+        """A spool that is known to be `damaged` is opened even if it has been cut short."""
         self._db = sqlite3.connect(path, isolation_level=None)
+        self._db.text_factory = lambda text: text.decode(errors="replace")
+        self._log_pages = 0
+        self._damage: sqlite3.Error | None = None
         try:
             self._db.executescript(
+                f"PRAGMA writable_schema = {damaged}; PRAGMA cell_size_check = ON;"
                 f"PRAGMA page_size = {PAGE_SIZE}; PRAGMA auto_vacuum = INCREMENTAL;"
                 "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL;"
                 "PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF; PRAGMA cache_size = -4096;"
-                f"PRAGMA wal_autocheckpoint = {log_size // PAGE_SIZE};"
-                f"PRAGMA journal_size_limit = {log_size * 5 // 4};"
+                "PRAGMA fullfsync = ON;"
             )
+            self.limit_log(log_size)
             version = self._one("PRAGMA user_version")
-            self.is_new = version == 0
-            if self.is_new:
+            if version == 0:
                 self._db.executescript(_SCHEMA)
             elif version != FORMAT:
                 raise FormatError(
                     f"{path} has format {version}, and this spanguard reads format {FORMAT}; "
                     "run the release that wrote it, or a later one"
                 )
-        except BaseException:
+        except BaseException as error:
             self._db.close()
+            if isinstance(error, UnicodeDecodeError):
+                raise Damaged("its schema cannot be read") from None
             raise
 
     def close(self) -> None:
         self._db.close()
+
+    def check_schema(self) -> None:
+        """Raise unless every table is there, without reading any."""
+        self._db.execute("EXPLAIN SELECT * FROM inbox, outbox, rejected, journal, state").close()
 
     def _one(self, query: str, *parameters: object) -> Any:
         found = self._db.execute(query, parameters).fetchone()
@@ -108,6 +149,8 @@ class Spool:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        if self._damage is not None:
+            raise self._damage
         self._db.execute("BEGIN IMMEDIATE")
         try:
             yield
@@ -121,8 +164,7 @@ class Spool:
 
     def insert(self, table: Table, rows: Iterable[Row]) -> None:
         self._db.executemany(
-            f"INSERT INTO {table} VALUES (?, ?, ?, ?, ?, ?)",
-            [(r.id, r.signal.name, _text(r.tenant), r.items, r.stored, r.body) for r in rows],
+            f"INSERT INTO {table} VALUES (?, ?, ?, ?, ?, ?, ?, ?)", map(_columns, rows)
         )
 
     def delete(self, table: Table | Literal["shelf", "journal"], ids: Iterable[int]) -> None:
@@ -130,6 +172,11 @@ class Spool:
 
     def last_id(self, table: Table | Literal["journal"]) -> int:
         return int(self._one(f"SELECT max(id) FROM {table}") or 0)
+
+    def id_after(self, table: Table | Literal["journal"], after: int) -> int | None:
+        query = f"SELECT id FROM {table} WHERE id > ? ORDER BY id LIMIT 1"
+        number: int | None = self._one(query, after)
+        return number
 
     def after(self, table: Table, after: int) -> Row | None:
         query = f"SELECT * FROM {table} WHERE id > ? ORDER BY id LIMIT 1"
@@ -149,38 +196,55 @@ class Spool:
 
     def backlogs(self, table: Table, after: int = 0) -> list[Backlog]:
         query = (
-            f"SELECT signal, tenant, count(*), sum(count), sum(length(body)) FROM {table} "
+            f"SELECT signal, tenant, count(*), sum(count), sum(size) FROM {table} "
             "WHERE id > ? GROUP BY signal, tenant"
         )
         found = self._db.execute(query, (after,))
-        return [Backlog(SIGNALS[row[0]], _tenant(row[1]), *row[2:]) for row in found]
+        return [Backlog(*_lane(*row[:2]), *row[2:]) for row in found]
 
     # ---- The shelf ----
 
     def add_pages(self, pages: Iterable[Page]) -> None:
         # A timestamp is unsigned, and may not fit SQLite's integers.
-        rows = [(*page[:2], str(page.latest), *page[3:]) for page in pages]
-        self._db.executemany("INSERT INTO shelf VALUES (?, ?, ?, ?, ?)", rows)
+        rows = [
+            (*page[:2], str(page.latest), _checksum(page.keys, str(page.latest)), *page[3:])
+            for page in pages
+        ]
+        self._db.executemany("INSERT INTO shelf VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+    def forget_pages(self) -> None:
+        self._db.execute("DELETE FROM shelf")
 
     def pages(self) -> Iterator[tuple[Page, int]]:
-        query = "SELECT id, saved_at, latest, keys, length(content) FROM shelf ORDER BY id"
-        for number, saved_at, latest, keys, size in self._db.execute(query):
+        query = "SELECT id, saved_at, latest, crc, keys, length(content) FROM shelf ORDER BY id"
+        for number, saved_at, latest, checksum, keys, size in self._db.execute(query):
+            _verified(checksum, keys, latest)
             yield Page(number, saved_at, int(latest), keys, b""), len(keys) + size
 
     def page_keys(self, number: int) -> bytes:
-        return bytes(self._one("SELECT keys FROM shelf WHERE id = ?", number) or b"")
+        query = "SELECT crc, keys, latest FROM shelf WHERE id = ?"
+        return _verified(*self._db.execute(query, (number,)).fetchone() or (0, None))
 
     def page_content(self, number: int) -> bytes:
+        """The content has a checksum of its own."""
         return bytes(self._one("SELECT content FROM shelf WHERE id = ?", number) or b"")
 
     # ---- The journal of findings, and named state ----
 
     def add_to_journal(self, number: int, content: bytes) -> None:
-        self._db.execute("INSERT INTO journal VALUES (?, ?)", (number, content))
+        self._db.execute(
+            "INSERT INTO journal VALUES (?, ?, ?)", (number, _checksum(content), content)
+        )
 
     def journal(self, after: int, most: int) -> list[tuple[int, bytes]]:
-        query = "SELECT id, content FROM journal WHERE id > ? ORDER BY id LIMIT ?"
-        return self._db.execute(query, (after, most)).fetchall()
+        query = "SELECT id, crc, content FROM journal WHERE id > ? ORDER BY id LIMIT ?"
+        try:
+            return [(r[0], _verified(*r[1:])) for r in self._db.execute(query, (after, most))]
+        except sqlite3.Error as error:
+            # The journal's reader outlives any error, so the next commit reports this one.
+            if is_damage(error):
+                self._damage = error
+            raise
 
     def journal_size(self) -> int:
         return int(self._one("SELECT sum(length(content)) FROM journal") or 0)
@@ -189,20 +253,37 @@ class Spool:
         """None removes a key."""
         items = values.items()
         self._db.executemany(
-            "REPLACE INTO state VALUES (?, ?)", [i for i in items if i[1] is not None]
+            "REPLACE INTO state VALUES (?, ?, ?)",
+            [(k, _checksum(v, k), v) for k, v in items if v is not None],
         )
         self._db.executemany(
             "DELETE FROM state WHERE key = ?", [(k,) for k, v in items if v is None]
         )
 
     def state(self) -> dict[bytes, bytes]:
-        return dict(self._db.execute("SELECT key, value FROM state ORDER BY rowid"))
+        found = self._db.execute("SELECT key, crc, value FROM state ORDER BY rowid")
+        return {key: _verified(checksum, value, key) for key, checksum, value in found}
 
     # ---- Space ----
+
+    def limit_log(self, size: int) -> None:
+        """Fold the write-ahead log in at this size. It overshoots by the last transaction."""
+        if (pages := max(4, size // PAGE_SIZE)) != self._log_pages:
+            self._log_pages = pages
+            self._db.executescript(
+                f"PRAGMA wal_autocheckpoint = {pages};"
+                f"PRAGMA journal_size_limit = {pages * PAGE_SIZE * 5 // 4};"
+            )
+
+    def size(self) -> int:
+        """Of the file, once the log is folded in."""
+        return int(self._one("PRAGMA page_count")) * PAGE_SIZE
 
     def free_inside(self) -> int:
         """Bytes of the file that hold nothing and will be used first."""
         return int(self._one("PRAGMA freelist_count")) * PAGE_SIZE
 
     def shrink(self, size: int) -> None:
-        self._db.executescript(f"PRAGMA incremental_vacuum({max(1, size // PAGE_SIZE)})")
+        """Give free pages back. The file gets shorter only when the log is folded in."""
+        pages = max(1, size // PAGE_SIZE)
+        self._db.executescript(f"PRAGMA incremental_vacuum({pages}); PRAGMA wal_checkpoint")

@@ -3,6 +3,7 @@
 import mmap
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import filelock
@@ -10,15 +11,27 @@ import platformdirs
 
 _MAX_FOOTPRINTS = 4 * 2**20
 _MAX_RESERVE = 64 * 2**20
+_WITNESS_SIZE = 8
 
 
 class FolderError(Exception):
     pass
 
 
+def _mapped(path: Path, size: int) -> mmap.mmap:
+    """The file is written out in full, since a mapped hole on a full disk kills the process."""
+    if not path.exists() or not path.stat().st_size:
+        draft = path.with_suffix(".new")
+        draft.write_bytes(bytes(size))
+        draft.rename(path)
+    with path.open("r+b") as file:
+        return mmap.mmap(file.fileno(), 0)
+
+
 class Folder:
     def __init__(self, path: str) -> None:
-        self.path = Path(path).expanduser() if path else platformdirs.user_state_path("spanguard")
+        chosen = Path(path).expanduser() if path else platformdirs.user_state_path("spanguard")
+        self.path = chosen.absolute()
         self._lock = filelock.FileLock(self.path / "lock", timeout=0, mode=0o600)
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -26,6 +39,7 @@ class Folder:
             if self.path.stat().st_uid == os.getuid():
                 self.path.chmod(0o700)
             self._lock.acquire()
+            self._witness = _mapped(self.path / "acknowledged", _WITNESS_SIZE)
         except filelock.Timeout:
             raise FolderError(
                 f"another spanguard is using {self.path}; give this one its own --data-dir"
@@ -37,23 +51,40 @@ class Folder:
         self.output = self.path / "output"
         self._footprints = self.path / "footprints.v1"
         self.used_before = self._footprints.exists()
+        # A hop that stops on an error leaves one of these files, which tell the next start.
+        self.found_damage = self.path / "found-damage"
+        self.failed = self.path / "failed"
+
+    @property
+    def acknowledged(self) -> int:
+        """The last inbox row that was committed, or an earlier one after a power cut.
+
+        SQLite takes a damaged log for one that was never committed, and drops it without a word.
+        This record is kept outside it, so that such a loss is noticed.
+        """
+        return int.from_bytes(self._witness[:_WITNESS_SIZE], "little")
+
+    @acknowledged.setter
+    def acknowledged(self, row: int) -> None:
+        size = min(len(self._witness), _WITNESS_SIZE)
+        self._witness[:size] = row.to_bytes(_WITNESS_SIZE, "little")[:size]
 
     def footprints(self, disk_limit: int) -> mmap.mmap:
-        """The file is written out in full, since a mapped hole on a full disk kills the process."""
-        if not self._footprints.exists() or not self._footprints.stat().st_size:
-            self._footprints.write_bytes(bytes(min(_MAX_FOOTPRINTS, disk_limit // 32)))
-        with self._footprints.open("r+b") as file:
-            return mmap.mmap(file.fileno(), 0)
+        return _mapped(self._footprints, min(_MAX_FOOTPRINTS, disk_limit // 32))
 
-    def size(self) -> int:
-        total = 0
+    def sizes(self) -> tuple[int, int]:
+        """Return the bytes in the spool's files, and in all the others."""
+        spool = others = 0
         for folder, _, names in os.walk(self.path):
             for name in names:
-                try:
-                    total += os.stat(os.path.join(folder, name)).st_size
-                except FileNotFoundError:
-                    continue
-        return total
+                path = os.path.join(folder, name)
+                with suppress(FileNotFoundError):
+                    size = os.stat(path).st_size
+                    if path.startswith(str(self.spool)):
+                        spool += size
+                    else:
+                        others += size
+        return spool, others
 
     def free(self) -> int:
         """Leave a reserve, because even deleting from SQLite needs room."""

@@ -1,0 +1,1 @@
+"""Crashes, outages and overload against a real hop. Run `python -m tests.chaos --help`."""
