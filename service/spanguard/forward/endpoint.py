@@ -14,6 +14,7 @@ from spanguard.settings.units import Address
 
 _PREFIX = "OTEL_EXPORTER_OTLP_"
 _HEADER_NAME = re.compile(r"[a-z0-9_.-]+")
+_OWN_HEADERS = ("content-length", "content-encoding", "transfer-encoding", "te", "connection")
 _HEADER_VALUE = re.compile(r"[ -~]*")
 
 
@@ -127,6 +128,8 @@ def _headers(written: str, source: str) -> tuple[tuple[str, str], ...]:
         name, equals, value = (unquote(part).strip() for part in pair.partition("="))
         if not (equals and _HEADER_NAME.fullmatch(name.lower()) and _HEADER_VALUE.fullmatch(value)):
             raise SettingError(f"{source}: entry {number} is not name=value in printable ASCII")
+        if name.lower() in _OWN_HEADERS or name.lower().endswith("-bin"):
+            raise SettingError(f"{source}: entry {number} is a header that the transport reserves")
         headers[name.lower()] = value
     return tuple(headers.items())
 

@@ -30,7 +30,7 @@ _MAX_BACKOFF: Final = 10.0
 _MAX_RETRY_AFTER: Final = 300.0
 _WAIT_IN_MEMORY: Final = 2.0
 # How often a batch may fault while others get through, before it counts as rejected.
-_MAX_STRIKES: Final = 3
+_MAX_STRIKES: Final = 8
 _log = logging.getLogger(__name__)
 
 
@@ -184,6 +184,8 @@ class Outbox:
         lane, answer = batch.lane, outcome.answer
         lane.in_flight -= 1
         self._counts[f"attempts/{answer.value}"] += 1
+        if outcome.may_be_quota and (batch.items == 1 or len(batch.body) <= _MIN_BATCH_SIZE):
+            answer = Answer.LATER
         if answer is Answer.LATER or (answer is Answer.FAULT and not self._struck_out(batch)):
             self._retry(batch, outcome, now)
             return

@@ -27,6 +27,8 @@ class Outcome(NamedTuple):
     retry_after: float = 0.0
     # Items that a delivered batch's `partial_success` turned down.
     refused_items: int = 0
+    # A fault that may be a size limit or a quota: worth smaller batches, but never giving up.
+    may_be_quota: bool = False
 
 
 def delivered(response: bytes) -> Outcome:

@@ -21,6 +21,8 @@ _ANSWERS: Final = {
     grpc.StatusCode.FAILED_PRECONDITION: Answer.FAULT,
 }
 _ABOUT_SIZE: Final = ("larger than max", "too large", "exceeds maximum size", "is over ")
+# How gRPC's libraries report a message that they cannot decode. The Collector uses Go's.
+_UNREADABLE: Final = ("unmarshal", "deserializing request")
 _OPTIONS: Final = (
     ("grpc.enable_http_proxy", 0),
     ("grpc.primary_user_agent", f"spanguard/{__version__}"),
@@ -65,7 +67,11 @@ def _failed(error: grpc.aio.AioRpcError) -> Outcome:
     answer = _ANSWERS.get(code, Answer.LATER)
     # Without RetryInfo this code means either a size limit or, from some servers, a quota.
     if code is grpc.StatusCode.RESOURCE_EXHAUSTED and delay is None:
-        answer = Answer.TOO_LARGE if any(w in details for w in _ABOUT_SIZE) else Answer.FAULT
+        if not any(words in details for words in _ABOUT_SIZE):
+            return Outcome(Answer.FAULT, f"gRPC {code.name}", may_be_quota=True)
+        answer = Answer.TOO_LARGE
+    elif code is grpc.StatusCode.INTERNAL and any(words in details for words in _UNREADABLE):
+        answer = Answer.REJECTED
     hint = ""
     if code is grpc.StatusCode.UNAVAILABLE and ("ssl" in details or "tls" in details):
         hint = ", TLS handshake failed; use an http:// URL if the downstream has no TLS"

@@ -79,5 +79,5 @@ def _retry_after(header: str) -> float:
         if header.isdecimal():
             return float(header)
         return parsedate_to_datetime(header).timestamp() - time.time()
-    except ValueError:
+    except (ValueError, OverflowError):
         return 0.0

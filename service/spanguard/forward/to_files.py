@@ -6,6 +6,8 @@ import threading
 from pathlib import Path
 from urllib.parse import quote
 
+from google.protobuf.message import DecodeError
+
 from spanguard.forward.outcome import Answer, Outcome
 from spanguard.otlp.json_codec import to_json
 from spanguard.otlp.signals import Signal
@@ -25,6 +27,8 @@ class FileSender:
             await asyncio.to_thread(self._append, f"{signal.name}{suffix}.jsonl", signal, body)
         except OSError as error:
             return Outcome(Answer.LATER, error.strerror or "cannot write")
+        except (DecodeError, RecursionError):
+            return Outcome(Answer.REJECTED, "it cannot be written as JSON")
         return Outcome(Answer.DELIVERED)
 
     def _append(self, name: str, signal: Signal, body: bytes) -> None:

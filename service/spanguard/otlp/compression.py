@@ -14,6 +14,8 @@ from spanguard.otlp.errors import Malformed, TooLarge, UnsupportedType
 _SNAPPY_MAGIC: Final = b"\xff\x06\x00\x00sNaPpY"
 _GZIP: Final = 31
 _ZLIB: Final = 15
+# The Collector and most SDKs send one member; an unbounded number would take quadratic time.
+_MAX_MEMBERS: Final = 1024
 
 
 def gzip(body: bytes) -> bytes:
@@ -28,8 +30,7 @@ def too_large(limit: int) -> TooLarge:
 
 def _inflate(body: bytes, limit: int, wbits: int) -> bytes:
     members = []
-    # The Collector and most SDKs send one member; an unbounded number would take quadratic time.
-    for _ in range(1024):
+    for _ in range(_MAX_MEMBERS):
         stream = isal_zlib.decompressobj(wbits)
         members.append(stream.decompress(body, limit + 1))
         limit -= len(members[-1])
@@ -38,7 +39,7 @@ def _inflate(body: bytes, limit: int, wbits: int) -> bytes:
         body = stream.unused_data
         if limit < 0 or not body:
             return b"".join(members)
-    raise ValueError("it has over 1024 members")
+    raise ValueError("it has too many members")
 
 
 def _zstd(body: bytes, limit: int) -> bytes:
@@ -47,16 +48,20 @@ def _zstd(body: bytes, limit: int) -> bytes:
     while limit >= 0 and (piece := reader.read(1 << 20)):
         pieces.append(piece)
         limit -= len(piece)
-    if limit >= 0:
-        # The bounded reader takes a frame that is cut short for the end. The size is safe now.
-        check = zstandard.ZstdDecompressor().decompressobj()
-        check.decompress(body)
-        if not check.eof:
+    # The bounded reader takes a frame that is cut short for the end. The size is safe now.
+    for _ in range(_MAX_MEMBERS):
+        if limit < 0 or not body:
+            return b"".join(pieces)
+        frame = zstandard.ZstdDecompressor().decompressobj()
+        frame.decompress(body)
+        if not frame.eof:
             raise ValueError("the data is cut short")
-    return b"".join(pieces)
+        body = frame.unused_data
+    raise ValueError("it has too many frames")
 
 
 def _framed(codec: Callable[[bytes, bytearray], int], body: bytes, limit: int) -> bytes:
+    """The library bounds its output only by the size of a buffer that it is given."""
     size = min(max(len(body) * 16, 1 << 16), limit + 1)
     while True:
         target = bytearray(size)

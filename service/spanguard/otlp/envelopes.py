@@ -1,5 +1,6 @@
 """Takes items out of a request and puts them into one, without decoding them."""
 
+import sys
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -18,8 +19,11 @@ class Envelope(NamedTuple):
 Bundle = tuple[Envelope, list[bytes]]
 
 
-def unpack(body: bytes) -> tuple[list[Bundle], bool]:
-    """Return one bundle per scope, and whether any came from the field that OTLP 0.15 retired."""
+def unpack(body: bytes, most: int = sys.maxsize) -> tuple[list[Bundle], bool]:
+    """Return one bundle per scope, and whether any came from the field that OTLP 0.15 retired.
+
+    It stops once it has more than `most` bundles.
+    """
     bundles: list[Bundle] = []
     retired = False
     for by_resource in Request.FromString(body).resource_spans:
@@ -31,6 +35,8 @@ def unpack(body: bytes) -> tuple[list[Bundle], bool]:
         for scope in scopes:
             envelope = Envelope(resource, schema, b"".join(scope.scope), scope.schema_url)
             bundles.append((envelope, scope.spans[:]))
+            if len(bundles) > most:
+                return bundles, retired
     return bundles, retired
 
 

@@ -19,6 +19,8 @@ class Refusal(Exception):
     code: ClassVar[int] = INVALID_ARGUMENT
     # The `reason` label of the refused requests counter.
     reason = "malformed"
+    # Whether the request may have held something that the checks would miss.
+    may_hold_evidence = True
 
     def __init__(self, message: str, reason: str | None = None) -> None:
         super().__init__(message[:_MAX_MESSAGE])

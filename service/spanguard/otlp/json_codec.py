@@ -6,8 +6,10 @@ names builds the message from the result, both in C.
 """
 
 import base64
+import math
 import re
 import typing
+from decimal import Decimal
 from functools import cache
 from typing import Any, Final
 
@@ -15,7 +17,7 @@ import msgspec
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 
-from spanguard.otlp.errors import Malformed
+from spanguard.otlp.errors import Malformed, TooLarge
 from spanguard.otlp.signals import TRACES, Signal
 from spanguard.otlp.twins import twin
 
@@ -37,6 +39,8 @@ _OLD_KEYS: Final = {
 _ESCAPE: Final = re.compile(
     r"\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})|\\.", re.I | re.S
 )
+# Each takes up to 250 bytes of memory, however few it takes in the request.
+MAX_CONTAINERS: Final = 1_500_000
 _OFFSET: Final = re.compile(r"\(byte (\d+)\)")
 _ERRORS: Final = (ValueError, TypeError, OverflowError, RecursionError)
 
@@ -102,8 +106,23 @@ def _respelt(found: Any) -> Any:
     return [_respelt(item) for item in found] if isinstance(found, list) else found
 
 
+def _exact(written: str) -> int | float:
+    """A timestamp such as 1.790000000123456789e18 has more digits than a float."""
+    number = float(written)
+    if math.isinf(number):
+        raise ValueError("a number is out of range")
+    if 2**53 <= abs(number) <= 2**64 and (exact := Decimal(written)) == int(exact):
+        return int(exact)
+    return number
+
+
 def to_protobuf(signal: Signal, body: bytes) -> tuple[bytes, bool]:
     """Return the request as protobuf, and whether broken text in it had to be replaced."""
+    if len(body) > 2 * MAX_CONTAINERS and body.count(b"{") + body.count(b"[") > MAX_CONTAINERS:
+        raise TooLarge(
+            f"the request has over {MAX_CONTAINERS} JSON objects and arrays; "
+            "send smaller batches, or protobuf"
+        )
     try:
         return _convert(signal, body), False
     except _ERRORS:
@@ -111,7 +130,7 @@ def to_protobuf(signal: Signal, body: bytes) -> tuple[bytes, bool]:
     text = body.decode("utf-8-sig", "replace")
     text = _ESCAPE.sub(lambda match: "\\ufffd" if match[1] else match[0], text)
     try:
-        usual = msgspec.json.encode(_respelt(msgspec.json.decode(text)))
+        usual = msgspec.json.encode(_respelt(msgspec.json.Decoder(float_hook=_exact).decode(text)))
         return _convert(signal, usual), text.encode() != body.removeprefix(b"\xef\xbb\xbf")
     except _ERRORS as error:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)

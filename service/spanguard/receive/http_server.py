@@ -37,8 +37,13 @@ class _Protocol(HttpToolsProtocol):
         super().data_received(data)
         if self._in_headers:
             self._watch_headers(len(data))
+        elif self.cycle is not None and self.cycle.response_complete:
+            # The rest of a refused body, or blank lines. Either has stopped uvicorn's idle timer.
+            self._watch_headers(0)
 
     def on_message_begin(self) -> None:
+        if not self._in_headers:
+            self._stop_watching()
         self._in_headers = True
         super().on_message_begin()
 

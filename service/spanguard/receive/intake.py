@@ -10,7 +10,7 @@ from spanguard.hop.engine import Engine
 from spanguard.hop.pipeline import validated
 from spanguard.otlp.errors import Refusal, TooLarge, Unauthenticated, Unavailable
 from spanguard.otlp.json_codec import to_protobuf
-from spanguard.otlp.signals import Signal
+from spanguard.otlp.signals import LOGS, METRICS, Signal
 from spanguard.otlp.tenants import Tenant, tenant_of
 from spanguard.settings.catalogue import Settings
 
@@ -57,7 +57,12 @@ class Intake:
     ) -> Partial | None:
         engine = self._engine
         peak = len(body) * (_JSON_PEAK if json else _PROTOBUF_PEAK)
-        engine.room.check(signal, tenant, len(body), peak)
+        try:
+            engine.room.check(signal, tenant, len(body), peak)
+        except Refusal as refusal:
+            # Logs that the downstream never takes are refused for good, and must not blind checks.
+            refusal.may_hold_evidence = signal is not LOGS or b"gen_ai." in body
+            raise
         repaired = False
         if json:
             body, repaired = to_protobuf(signal, body)
@@ -76,7 +81,7 @@ class Intake:
             await committed
         return partial
 
-    def refusal_for(self, error: Exception) -> Refusal | None:
+    def refusal_for(self, error: Exception, signal: Signal | None) -> Refusal | None:
         """Count a failed request. Return what to answer, or None to answer as if it had passed."""
         pipeline = self._engine.pipeline
         refusal = error
@@ -84,7 +89,8 @@ class Intake:
             refusal = Unavailable(f"an internal error occurred ({type(error).__name__})")
         pipeline.counts[f"refused/{refusal.reason}"] += 1
         # A stop is covered by the record of downtime, which knows how long it lasted.
-        if isinstance(refusal, Unavailable | TooLarge) and refusal.reason not in _NO_TROUBLE:
+        ours = isinstance(refusal, Unavailable | TooLarge) and refusal.reason not in _NO_TROUBLE
+        if ours and signal is not METRICS and refusal.may_hold_evidence:
             pipeline.refused()
         if time.monotonic() > self._logged_at.get(refusal.reason, -_LOG_EVERY) + _LOG_EVERY:
             self._logged_at[refusal.reason] = time.monotonic()

@@ -5,7 +5,9 @@ lets the hop look at the headers, and wait for memory, before the library reads 
 """
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Final, NoReturn
 
@@ -26,6 +28,18 @@ _CODES: Final = {code.value[0]: code for code in grpc.StatusCode}
 _RETRY_INFO: Final = RetryInfo(retry_delay={"seconds": RETRY_AFTER})
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
+
+_read_failed: Final = ContextVar("read_failed", default=False)
+
+
+def _note_failed_read(message: object, *arguments: object, **options: object) -> None:
+    """Stands in for the library's debug log, which is the only sign that it refused a message.
+
+    `read` returns EOF alike when a sender goes away and when a message is too large. A log filter
+    would do, but would cost a log record for every call.
+    """
+    if isinstance(message, str) and message.startswith("Failed to receive any message"):
+        _read_failed.set(True)
 
 
 def success(partial: Partial | None) -> bytes:
@@ -61,15 +75,16 @@ def _handler(
             raise Unavailable("the request took too long to arrive", "slow_client") from None
         if isinstance(body, bytes):
             return body
-        # The library has ended the call, and does not say whether it or the sender did.
-        raise too_large(intake.max_size)
+        if _read_failed.get():
+            raise too_large(intake.max_size)
+        raise Unavailable("the call ended before its message did", "slow_client")
 
     async def export(_: Any, context: Context) -> bytes:
         try:
             tenant = intake.open(dict(context.invocation_metadata() or ()))  # type: ignore[arg-type]
             return success(await intake.submit(signal, tenant, await read(context)))
         except Exception as error:
-            refusal = intake.refusal_for(error)
+            refusal = intake.refusal_for(error, signal)
         if refusal is None:
             return b""
         await _abort(context, refusal)
@@ -79,6 +94,7 @@ def _handler(
 
 def grpc_server(intake: Intake, settings: Settings) -> grpc.aio.Server:
     """Raises RuntimeError if the address cannot be bound."""
+    logging.getLogger("grpc._cython.cygrpc").debug = _note_failed_read  # type: ignore[method-assign,assignment]
     server = grpc.aio.server(
         options=(
             ("grpc.so_reuseport", 0),

@@ -16,7 +16,7 @@ from spanguard.otlp.errors import (
     UnsupportedType,
     WrongMethod,
 )
-from spanguard.otlp.signals import SIGNALS
+from spanguard.otlp.signals import SIGNALS, Signal
 from spanguard.receive.intake import RETRY_AFTER, Intake, Partial
 from spanguard.receive.over_grpc import success
 
@@ -48,13 +48,18 @@ class HttpIntake:
         }
         media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
         json = media_type == _JSON
+        signal = _PATHS.get(scope["path"].rstrip("/"))
         status, extra = 200, []
         try:
-            body = _success(await self._export(scope, headers, media_type, receive), json)
+            if signal is None:
+                raise NoSuchPath(f"no such path; OTLP is posted to {', '.join(_PATHS)}")
+            if scope["method"] != "POST":
+                raise WrongMethod("OTLP is sent with POST")
+            body = _success(await self._export(signal, headers, media_type, receive), json)
         except _Gone:
             return
         except Exception as error:
-            refusal = self._intake.refusal_for(error)
+            refusal = self._intake.refusal_for(error, signal)
             body = _success(None, json) if refusal is None else _failure(refusal, json)
             if refusal is not None:
                 status, extra = refusal.http_status, _EXTRA_HEADERS.get(type(refusal), [])
@@ -66,14 +71,9 @@ class HttpIntake:
         await send({"type": "http.response.body", "body": body})
 
     async def _export(
-        self, scope: Scope, headers: dict[str, str], media_type: str, receive: Receive
+        self, signal: Signal, headers: dict[str, str], media_type: str, receive: Receive
     ) -> Partial | None:
         intake = self._intake
-        signal = _PATHS.get(scope["path"].rstrip("/"))
-        if signal is None:
-            raise NoSuchPath(f"no such path; OTLP is posted to {', '.join(_PATHS)}")
-        if scope["method"] != "POST":
-            raise WrongMethod("OTLP is sent with POST")
         tenant = intake.open(headers)
         if media_type not in (_JSON, _PROTOBUF):
             raise UnsupportedType(f"Content-Type must be {_PROTOBUF} or {_JSON}")

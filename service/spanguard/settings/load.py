@@ -15,7 +15,12 @@ PREFIX = "SPANGUARD_"
 _YAML_ONLY = ("rules",)
 # Kubernetes sets these for any Service whose name starts with "spanguard".
 _SERVICE_LINK = re.compile(r"(\w+_)?(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_\d+_(TCP|UDP)\w*)?)")
-_MINIMUM_SIZES = {"memory_limit": "192MiB", "disk_limit": "16MiB", "max_request_size": "1KiB"}
+_LEAST = {
+    "memory_limit": "192MiB",
+    "disk_limit": "16MiB",
+    "max_request_size": "1KiB",
+    "client_timeout": "100ms",
+}
 
 
 class SettingError(Exception):
@@ -65,7 +70,7 @@ def _from_file(path: str) -> dict[str, Any]:
         found = yaml.safe_load(Path(path).read_bytes())
     except OSError as error:
         raise SettingError(f"cannot read {path}: {error.strerror}") from None
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError) as error:
         # The parser's own text quotes the line, which may hold a secret.
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}" if mark else ""
@@ -117,6 +122,6 @@ def _converted(entry: Entry, source: str, value: Any) -> Any:
         cause = str(error).removesuffix(f" - at `$.{entry.name}`").replace("`$.", "`")
         raise SettingError(f"{source}: {cause}") from None
     converted = getattr(made, entry.name)
-    if (least := _MINIMUM_SIZES.get(entry.name)) and converted < entry.type.parse(least):
+    if (least := _LEAST.get(entry.name)) and converted < entry.type.parse(least):
         raise SettingError(f"{source}: {value} is too small; the least is {least}")
     return converted

@@ -84,7 +84,10 @@ class Secret(str):
 
     @classmethod
     def parse(cls, written: object) -> Self:
-        return cls(str(written).strip())
+        # YAML would have read 010 as 8, and `no` as False.
+        if not isinstance(written, str):
+            raise ValueError("it must be text; put it in quotes")
+        return cls(written.strip())
 
     def __repr__(self) -> str:
         return "<secret>"

@@ -6,19 +6,21 @@ from google.protobuf.message import DecodeError
 
 from spanguard.otlp.errors import Malformed
 from spanguard.otlp.signals import LOGS, Signal
+from spanguard.validate.census import counted
 from spanguard.validate.repair import repaired
 
 
 def sound_body(signal: Signal, body: bytes) -> bytes:
     """Return the request, changed only where a Collector would otherwise refuse all of it."""
     try:
-        request = signal.request.FromString(body)
-    except DecodeError:
+        counted(body)
         try:
-            body = repaired(signal.request, body)
             request = signal.request.FromString(body)
         except DecodeError:
-            raise Malformed(f"the body is not an OTLP {signal.name} request in protobuf") from None
+            body = repaired(signal.request, body)
+            request = signal.request.FromString(body)
+    except DecodeError:
+        raise Malformed(f"the body is not an OTLP {signal.name} request in protobuf") from None
     return request.SerializeToString() if signal is LOGS and _uncorrelate(request) else body
 
 

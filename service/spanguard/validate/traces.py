@@ -16,14 +16,15 @@ from spanguard.facts.model import Fact, Origin
 from spanguard.facts.origins import origin_of
 from spanguard.facts.reader import read_span, readable
 from spanguard.otlp.envelopes import Bundle, Envelope, pack, unpack
-from spanguard.otlp.errors import Malformed, TooLarge
+from spanguard.otlp.errors import Malformed
+from spanguard.validate.census import counted
 from spanguard.validate.repair import repaired, valid_text
 from spanguard_proto.view_pb2 import Placed, PlacedRequest, SpanSummary, SummaryRequest
 
-MAX_SPANS: Final = 250_000
 NO_TRACE: Final = frozenset((b"", bytes(16)))
 NO_SPAN: Final = frozenset((b"", bytes(8)))
 _CACHED_ENVELOPE: Final = 8192
+_LENGTH_DELIMITED: Final = 2
 _TRACE_ID_SIZES: Final = frozenset((0, 16))
 _SPAN_ID_SIZES: Final = frozenset((0, 8))
 
@@ -82,6 +83,17 @@ def _bad_ids(summary: SpanSummary) -> str:
     return ""
 
 
+def _wrong_type(unknown: UnknownFieldSet) -> str:
+    """The library keeps such a field as unknown, and a Collector refuses the batch that has it."""
+    for index in range(len(unknown)):
+        field = unknown[index]
+        declared = Span.DESCRIPTOR.fields_by_number.get(field.field_number)
+        # So it does with a whole attribute that has an unknown field.
+        if declared and (declared.name, field.wire_type) != ("attributes", _LENGTH_DELIMITED):
+            return f"its {declared.name} has the wrong wire type"
+    return ""
+
+
 def _summaries(body: bytes) -> list[SpanSummary]:
     resources = SummaryRequest.FromString(body).resource_spans
     return [scope.spans for resource in resources for scope in resource.scope_spans]
@@ -95,11 +107,14 @@ def _whole(body: bytes, bundles: list[Bundle], count: int) -> Traces | None:
         resources = PlacedRequest.FromString(body).resource_spans
         places = [scope.spans for resource in resources for scope in resource.scope_spans]
         for (envelope, spans), summary, placed in zip(bundles, summaries, places, strict=True):
-            if _bad_ids(summary):
+            unknown = UnknownFieldSet(summary)
+            odd = len(unknown) > 0
+            if _bad_ids(summary) or (odd and _wrong_type(unknown)):
                 return None
             small = len(envelope.resource) + len(envelope.scope) < _CACHED_ENVELOPE
             envelope, origin = (_open_cached if small else _open)(envelope)
-            odd = len(UnknownFieldSet(summary)) > 0
+            if summary.HasField("events"):
+                odd = odd or len(UnknownFieldSet(summary.events.attributes)) > 0
             dialects = known() if odd else shown_by(summary.attributes)
             groups.append(Group(Source(envelope, origin, dialects, odd), spans, placed))
     except (DecodeError, UnicodeDecodeError):
@@ -109,12 +124,9 @@ def _whole(body: bytes, bundles: list[Bundle], count: int) -> Traces | None:
 
 def parse_traces(body: bytes) -> Traces:
     try:
-        bundles, retired = unpack(body)
+        bundles, retired, count = counted(body)
     except DecodeError:
         raise Malformed("the body is not an OTLP trace request in protobuf") from None
-    count = sum([len(spans) for _, spans in bundles])
-    if count > MAX_SPANS or len(bundles) > MAX_SPANS:
-        raise TooLarge(f"the request has over {MAX_SPANS} spans; send smaller batches")
     return (not retired and _whole(body, bundles, count)) or _sift(bundles)
 
 
@@ -166,7 +178,8 @@ def _sound_span(raw: bytes) -> tuple[bytes, str]:
 
     def fault(span: bytes) -> str:
         # Inside a request, so that the nesting limit is the one that a receiver applies.
-        return _bad_ids(_summaries(pack([(Envelope(b"", b"", b"", b""), [span])]))[0])
+        summary = _summaries(pack([(Envelope(b"", b"", b"", b""), [span])]))[0]
+        return _bad_ids(summary) or _wrong_type(UnknownFieldSet(summary))
 
     try:
         return raw, fault(raw)

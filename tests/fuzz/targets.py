@@ -1,0 +1,120 @@
+"""What is fuzzed. Any exception other than a `Refusal` is a crash."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+import msgspec
+
+from spanguard.hop.pipeline import Request, validated
+from spanguard.otlp.envelopes import pack
+from spanguard.otlp.errors import Refusal
+from spanguard.otlp.json_codec import to_json, to_protobuf
+from spanguard.otlp.signals import LOGS, SIGNALS, TRACES
+from spanguard.otlp.tenants import NO_TENANT
+from spanguard.validate.others import sound_body
+from spanguard.validate.traces import parse_traces
+from tests.fuzz import mutations
+from tests.support.captures import captures
+from tests.support.rig import Rig, reports
+from tests.support.sink import spans_of
+
+_MAX_SEED = 48 * 1024
+_METRICS = {
+    "resourceMetrics": [
+        {
+            "scopeMetrics": [
+                {
+                    "metrics": [
+                        {"gauge": {"dataPoints": [{"asInt": "1", "exemplars": [{"spanId": ""}]}]}},
+                        {"histogram": {"dataPoints": [{"sum": 0.5, "bucketCounts": ["1", 2]}]}},
+                    ]
+                }
+            ]
+        }
+    ]
+}
+
+
+class Target(NamedTuple):
+    run: Callable[[bytes], None]
+    seeds: Callable[[], Iterator[bytes]]
+    mutate: Callable[..., bytes]
+
+
+def _forwarded(request: Request) -> bytes:
+    if request.traces is None:
+        return request.body
+    return pack((group.source.envelope, group.spans) for group in request.traces.groups)
+
+
+def read_json(data: bytes) -> None:
+    for signal in SIGNALS.values():
+        with suppress(Refusal):
+            if body := _forwarded(validated(signal, NO_TENANT, to_protobuf(signal, data)[0])):
+                to_json(body, signal)
+
+
+def read_view(data: bytes) -> None:
+    """What is accepted is also what the full classes read."""
+    for signal in SIGNALS.values():
+        try:
+            request = validated(signal, NO_TENANT, data)
+        except Refusal:
+            continue
+        whole = signal.request.FromString(_forwarded(request))
+        if request.traces is not None:
+            groups = request.traces.groups
+            facts = [group.source.read(raw) for group in groups for raw in group.spans]
+            places = [place.trace_id for group in groups for place in group.places]
+            ids = zip(places, (fact.id for fact in facts), strict=True)
+            assert sorted(ids) == sorted((s.trace_id, s.span_id) for s in spans_of(whole))
+            assert request.items == len(facts)
+
+
+def judge(data: bytes) -> None:
+    """`data` is a trace request and a logs request. Both `check` and the hop judge them."""
+    try:
+        traces, logs = msgspec.msgpack.decode(data, type=tuple[bytes, bytes])
+        traces, logs = parse_traces(traces), sound_body(LOGS, logs)
+    except (Refusal, msgspec.DecodeError):
+        return
+    for report in reports(traces.body, logs=[logs]):
+        msgspec.json.encode(report.findings)
+    rig = Rig(settle="1s", grace="1s", max_hold="2s", remember="2s")
+    with closing(rig.spool):
+        rig.send(traces.body)
+        rig.send(logs, signal=LOGS)
+        rig.wait(8, checkpoints=False)
+        rig.pipeline.checkpoint()
+        assert rig.pipeline.examiner.failures == 0
+        assert rig.flow() == (traces.count, traces.count, 0)
+
+
+def _json_seeds() -> Iterator[bytes]:
+    yield json.dumps(_METRICS).encode()
+    for capture in captures():
+        for request in capture.requests[-1:]:
+            if len(seed := json.dumps(request).encode()) < _MAX_SEED // 8:
+                yield seed
+
+
+def _view_seeds() -> Iterator[bytes]:
+    for seed in _json_seeds():
+        yield from filter(None, (to_protobuf(signal, seed)[0] for signal in SIGNALS.values()))
+
+
+def _judge_seeds() -> Iterator[bytes]:
+    for capture in captures():
+        documents = [json.dumps(request).encode() for request in capture.requests]
+        pair = [b"".join(to_protobuf(s, d)[0] for d in documents) for s in (TRACES, LOGS)]
+        if len(seed := msgspec.msgpack.encode(pair)) < _MAX_SEED:
+            yield seed
+
+
+TARGETS = {
+    "json": Target(read_json, _json_seeds, mutations.of_json),
+    "view": Target(read_view, _view_seeds, mutations.of_wire),
+    "dialects": Target(judge, _judge_seeds, mutations.of_telemetry),
+}

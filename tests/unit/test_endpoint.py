@@ -1,0 +1,125 @@
+"""Where each signal goes, from the settings and the standard exporter variables."""
+
+import pytest
+
+from spanguard.forward.endpoint import Endpoint, endpoint_for
+from spanguard.otlp.signals import LOGS, TRACES
+from spanguard.settings.load import SettingError, load
+
+URL = "http://collector:4318"
+
+
+def endpoint(signal=TRACES, flags=None, **variables):
+    environment = {f"OTEL_EXPORTER_OTLP_{name}": value for name, value in variables.items()}
+    return endpoint_for(signal, load(flags or {}, {}), environment)
+
+
+def away(**variables):
+    """With listeners on other ports, so that no name has to be looked up."""
+    flags = {"grpc_listen": "127.0.0.1:1", "http_listen": "127.0.0.1:2"}
+    return endpoint(
+        variables.pop("signal", TRACES), flags | variables.pop("flags", {}), **variables
+    )
+
+
+VARIABLES = {
+    "ENDPOINT": "collector:4000",
+    "PROTOCOL": "grpc",
+    "HEADERS": "A=b",
+    "TIMEOUT": "2500",
+    "COMPRESSION": "gzip",
+    "INSECURE": "TRUE",
+    "CERTIFICATE": "ca",
+    "CLIENT_CERTIFICATE": "cert",
+    "CLIENT_KEY": "key",
+}
+EXPECTED = Endpoint(
+    True, False, "collector", 4000, "", True, 2.5, "ca", "cert", "key", (("a", "b"),)
+)
+
+
+def test_every_variable_is_read():
+    assert away(**VARIABLES) == EXPECTED
+
+
+def test_the_form_for_a_signal_wins_and_an_empty_one_is_unset():
+    own = {f"LOGS_{name}": value for name, value in VARIABLES.items()}
+    assert away(signal=LOGS, **dict.fromkeys(VARIABLES, "wrong"), **own) == EXPECTED
+    assert away(signal=LOGS, **VARIABLES, **dict.fromkeys(own, "")) == EXPECTED
+    assert away(signal=TRACES, **own) is None
+
+
+def test_flags_win():
+    flags = {"forward": URL, "forward_protocol": "http/protobuf", "forward_compression": "none"}
+    found = away(flags=flags, **VARIABLES)
+    assert (found.url, found.grpc, found.gzip) == (f"{URL}/v1/traces", False, False)
+
+
+@pytest.mark.parametrize(
+    ("variable", "written", "url"),
+    [
+        ("ENDPOINT", URL, f"{URL}/v1/logs"),
+        ("ENDPOINT", f"{URL}/otlp/", f"{URL}/otlp/v1/logs"),
+        ("ENDPOINT", f"{URL}/v1/traces", f"{URL}/v1/logs"),
+        ("ENDPOINT", "https://collector", "https://collector:443/v1/logs"),
+        ("ENDPOINT", "http://[::1]", "http://[::1]:80/v1/logs"),
+        ("LOGS_ENDPOINT", URL, f"{URL}/"),
+        ("LOGS_ENDPOINT", f"{URL}/in?k=v", f"{URL}/in?k=v"),
+    ],
+)
+def test_http_paths(variable, written, url):
+    assert away(signal=LOGS, **{variable: written}).url == url
+
+
+@pytest.mark.parametrize(
+    ("written", "insecure", "tls"),
+    [("http://c:4317", "false", False), ("https://c:4317", "true", True), ("c:4317", "", True)],
+)
+def test_the_scheme_decides_on_tls_and_the_port_on_the_protocol(written, insecure, tls):
+    found = away(ENDPOINT=written, INSECURE=insecure)
+    assert (found.grpc, found.tls) == (True, tls)
+
+
+def test_timeouts():
+    assert [away(ENDPOINT=URL, TIMEOUT=ms).timeout for ms in ("", "0")] == [10, None]
+
+
+def test_headers_are_trimmed_and_decoded():
+    found = away(ENDPOINT=URL, HEADERS=" Authorization = Basic%20a+b== ,, k=x y%2Cz")
+    assert found.headers == (("authorization", "Basic a+b=="), ("k", "x y,z"))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("ENDPOINT", "ftp://hunter2"),
+        ("ENDPOINT", "http://c:hunter2"),
+        ("ENDPOINT", "http://me:hunter2@c"),
+        ("HEADERS", "hunter2"),
+        ("HEADERS", "k=hunter2%0a%0dx"),
+        ("HEADERS", "k=hunter2é"),
+        ("HEADERS", "k-bin=hunter2"),
+        ("PROTOCOL", "http/json"),
+        ("COMPRESSION", "zstd"),
+        ("TIMEOUT", "10s"),
+    ],
+)
+def test_a_wrong_variable_is_named_and_no_secret_shown(name, value):
+    with pytest.raises(SettingError, match=f"^OTEL_EXPORTER_OTLP_{name}") as raised:
+        away(**{"ENDPOINT": URL, name: value})
+    assert "hunter2" not in str(raised.value)
+
+
+def test_what_is_logged_of_an_endpoint_holds_no_secret():
+    assert "hunter2" not in str(away(ENDPOINT=f"{URL}?key=hunter2", HEADERS="k=hunter2"))
+
+
+@pytest.mark.parametrize("listen", ["127.0.0.1:4317", ":4317"])
+@pytest.mark.parametrize("url", ["localhost:4317", "127.0.0.1:4317", "0.0.0.0:4317", "127.1:4318"])
+def test_the_hops_own_listener_is_refused(listen, url):
+    with pytest.raises(SettingError, match="own listener"):
+        endpoint(flags={"grpc_listen": listen}, ENDPOINT=f"http://{url}")
+
+
+def test_the_same_port_at_another_address_is_not_the_hops_own():
+    assert endpoint(ENDPOINT="http://127.0.0.2:4317").port == 4317

@@ -1,0 +1,203 @@
+"""Delivery on an injected clock."""
+
+import itertools
+import random
+
+import pytest
+
+from spanguard.forward.outbox import MAX_BATCH
+from spanguard.forward.outcome import Answer, Outcome
+from spanguard.otlp.signals import LOGS
+from spanguard.otlp.tenants import tenant_of
+from tests.support.rig import Rig
+from tests.support.shapes import one_call, span, trace
+from tests.support.wire import envelope, sized
+
+DELIVERED, LATER = Outcome(Answer.DELIVERED), Outcome(Answer.LATER)
+RED, BLUE = (tenant_of(["x-scope-orgid"], {"x-scope-orgid": name}) for name in ("red", "blue"))
+
+
+@pytest.fixture(autouse=True)
+def seeded_jitter():
+    random.seed(0)
+
+
+def spans(count, name="healthy", size=0):
+    return trace(*(span(name, 0, 1, attributes={"pad": "x" * size}) for _ in range(count)))
+
+
+def names(rig):
+    return sorted(span.name for span in rig.spans())
+
+
+def dropped(rig):
+    counts = rig.pipeline.counts.items()
+    return {key.rpartition("/")[2]: n for key, n in counts if "/dropped/" in key and n}
+
+
+def poisoned(answer):
+    return lambda batch: Outcome(answer) if b"poison" in batch.body else DELIVERED
+
+
+def pauses(outcome, attempts):
+    """The wait that follows each failed attempt."""
+    rig, waits = Rig(), []
+    rig.answer = lambda batch: outcome
+    rig.send(spans(1))
+    rig.pipeline.drain()
+    (lane,) = rig.pipeline.outbox.lanes.values()
+    for _ in range(attempts):
+        rig.deliver()
+        rig.pipeline.checkpoint()
+        assert rig.pipeline.outbox.take(lane, lane.retry_at - 0.001) is None
+        waits.append(lane.retry_at - rig.pipeline.now)
+        rig.pipeline.now = lane.retry_at
+    return waits
+
+
+def test_backoff_doubles_up_to_a_cap_with_jitter():
+    waits = pauses(LATER, 20)
+    shares = [wait / min(10, 0.25 * 2**n) for n, wait in enumerate(waits)]
+    assert 0.5 <= min(shares) < 0.8 < 1.2 < max(shares) <= 1.5
+
+
+@pytest.mark.parametrize(("hint", "wait"), [(20, 20), (1e9, 300)])
+def test_a_hint_is_honoured_up_to_five_minutes(hint, wait):
+    assert pauses(Outcome(Answer.LATER, retry_after=hint), 3) == pytest.approx([wait] * 3)
+
+
+@pytest.mark.parametrize("answer", [Answer.LATER, Answer.FAULT])
+def test_an_outage_expires_nothing(tmp_path, answer):
+    rig = Rig(tmp_path)
+    rig.answer = lambda batch: Outcome(answer, retry_after=300)
+    rig.send(spans(5))
+    rig.wait(400)
+    rig.crash(down_for=30 * 86400)
+    rig.wait(400)
+    assert rig.flow() == (5, 0, 5)
+    rig.answer = lambda batch: DELIVERED
+    rig.wait(301)
+    assert (rig.flow(), len(rig.spans())) == ((5, 5, 0), 5)
+
+
+def test_a_quota_never_costs_a_span_however_often_others_get_through():
+    rig = Rig()
+    quota = Outcome(Answer.FAULT, may_be_quota=True)
+    rig.answer = lambda batch: quota if b"unlucky" in batch.body else DELIVERED
+    rig.send(spans(1, "unlucky"))
+    for _ in range(30):
+        rig.wait(5)
+        rig.send(spans(1))
+    rig.answer = lambda batch: DELIVERED
+    rig.wait(20)
+    assert rig.flow() == (31, 31, 0)
+
+
+def test_batches_fit_a_collectors_limit():
+    rig = Rig()
+    rig.send(spans(100, size=100_000))
+    rig.send(envelope(*[sized(3, b"x" * 100_000)] * 100), signal=LOGS)
+    rig.wait(5)
+    assert max(len(body) for _, body in rig.delivered) <= MAX_BATCH
+    assert (len(rig.spans()), rig.pipeline.counts["logs/forwarded"]) == (100, 100)
+
+
+def test_a_lower_limit_is_found_and_only_a_span_over_it_is_set_aside():
+    rig = Rig()
+    rig.answer = lambda batch: Outcome(Answer.TOO_LARGE) if len(batch.body) > 99_000 else DELIVERED
+    rig.send(spans(200, size=2000) + spans(1, "huge", size=100_000))
+    rig.wait(20)
+    assert (names(rig), dropped(rig)) == (["healthy"] * 200, {"rejected": 1})
+    assert rig.pipeline.outbox.batch_size < 99_000
+
+
+@pytest.mark.parametrize("crash_after", [None, 3, 4, 5])
+def test_bisection_sets_aside_only_the_rejected_spans(tmp_path, crash_after):
+    rig = Rig(tmp_path)
+    rig.answer = poisoned(Answer.REJECTED)
+    rig.send(spans(20) + spans(2, "poison") + spans(21))
+    if crash_after:
+        rig.wait(crash_after)
+        rig.crash()
+    rig.wait(20)
+    assert (names(rig), dropped(rig)) == (["healthy"] * 41, {"rejected": 2})
+    assert (rig.flow(), rig.pipeline.outbox.set_aside.items) == ((43, 41, 0), 2)
+
+
+def test_a_span_that_always_faults_while_others_pass_is_set_aside():
+    rig = Rig()
+    rig.answer = poisoned(Answer.FAULT)
+    rig.send(spans(1) + spans(1, "poison"))
+    for _ in range(40):
+        rig.wait(5)
+        rig.send(spans(1))
+    rig.wait(20)
+    assert (rig.flow(), dropped(rig)) == ((42, 41, 0), {"rejected": 1})
+
+
+def test_what_was_set_aside_is_resent_in_steps_after_a_restart(tmp_path):
+    rig = Rig(tmp_path)
+    rig.answer = poisoned(Answer.REJECTED)
+    rig.send(spans(3, "poison"), RED)
+    rig.wait(10)
+    rig.restart()
+    outbox = rig.pipeline.outbox
+    through, steps = outbox.set_aside.last_row, []
+    while outbox.set_aside.holds(through):
+        steps.append(outbox.resend(through, 1))
+        # Each is rejected again before the next step, and must not be taken a second time.
+        rig.wait(2)
+    assert (steps, outbox.set_aside.items) == ([1, 1, 1], 3)
+    rig.answer = lambda batch: DELIVERED
+    assert outbox.resend(outbox.set_aside.last_row, 2**20) == 3
+    rig.pipeline.checkpoint()
+    rig.crash()
+    rig.wait(5)
+    assert (names(rig), rig.pipeline.outbox.set_aside.items) == (["poison"] * 3, 0)
+    assert {lane.tenant for lane, _ in rig.delivered} == {RED}
+    assert (rig.flow(), dropped(rig)) == ((9, 3, 0), {"rejected": 6})
+
+
+def test_what_is_set_aside_is_bounded():
+    rig = Rig(disk_limit="16MiB")
+    rig.answer = poisoned(Answer.REJECTED)
+    for _ in range(20):
+        rig.send(spans(1, "poison", size=100_000))
+        rig.wait(4)
+    assert (rig.pipeline.outbox.set_aside.items, dropped(rig)) == (8, {"rejected": 20})
+
+
+def test_a_partial_success_is_counted_and_never_resent():
+    rig = Rig()
+    rig.answer = lambda batch: Outcome(Answer.DELIVERED, refused_items=2)
+    rig.send(spans(5))
+    rig.wait(60)
+    assert (rig.flow(), dropped(rig), len(rig.delivered)) == ((5, 3, 0), {"partial_success": 2}, 1)
+
+
+def test_a_throttled_tenant_blocks_no_other_and_keeps_its_headers_over_a_crash(tmp_path):
+    rig = Rig(tmp_path)
+    throttled = Outcome(Answer.LATER, retry_after=60)
+    rig.answer = lambda batch: throttled if batch.lane.tenant == RED else DELIVERED
+    for _, tenant in itertools.product(range(3), (RED, BLUE)):
+        rig.send(spans(1, tenant.name), tenant)
+        rig.wait(3)
+    assert names(rig) == ["blue"] * 3
+    rig.send(spans(1, "red"), RED)
+    rig.crash()
+    rig.answer = lambda batch: DELIVERED
+    rig.wait(5)
+    assert names(rig) == ["blue"] * 3 + ["red"] * 4
+    for lane, body in rig.delivered:
+        assert lane.tenant == (RED if b"red" in body else BLUE)
+
+
+def test_observe_mode_judges_and_neither_spools_nor_forwards():
+    rig = Rig(mode="observe")
+    rig.send(trace(one_call(spanned=False)))
+    rig.send(envelope(sized(3, b"INFO")), signal=LOGS)
+    assert (rig.flow(), rig.spool.backlogs("inbox")) == ((3, 0, 3), [])
+    rig.wait(60)
+    assert (rig.raised(), rig.delivered, rig.flow()) == (["tool_span_lost"], [], (3, 0, 0))
+    counts = rig.pipeline.counts
+    assert (counts["traces/dropped/observe"], counts["logs/dropped/observe"]) == (3, 1)
