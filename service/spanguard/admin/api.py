@@ -13,7 +13,11 @@ from msgspec import structs
 
 from spanguard.admin import schemas
 from spanguard.admin.schemas import rfc3339
+from spanguard.backfill.filler import Conflict, Filler
+from spanguard.backfill.rows import Row
 from spanguard.checks.catalogue import KINDS, OUTCOMES
+from spanguard.hop.engine import Engine
+from spanguard.otlp.errors import Unavailable
 from spanguard.settings.catalogue import Settings
 from spanguard.store.journal import Bone, decode_skeleton
 from spanguard.store.keeper import Keeper
@@ -145,6 +149,8 @@ async def _invalid(request: Request, error: Exception) -> Response:
         where, *path = found["loc"]
         name = ".".join(map(str, path if where == "body" else path[:1])) or where
         said = "unknown parameter" if found["type"] == "extra_forbidden" else found["msg"]
+        if found["type"] == "json_invalid":
+            name = where
         causes.append(f"{name}: {said.removeprefix('Value error, ')}")
     return JSONResponse({"detail": "; ".join(causes)}, 422)
 
@@ -154,8 +160,14 @@ async def _unavailable(request: Request, error: Exception) -> Response:
     return JSONResponse({"detail": detail}, 503, {"retry-after": "5"})
 
 
-def add_api(app: FastAPI, keeper: Keeper, settings: Settings) -> None:
+async def _no_parameters(request: Request) -> None:
+    for name in request.query_params:
+        raise HTTPException(422, f"{name}: unknown parameter")
+
+
+def add_api(app: FastAPI, engine: Engine, keeper: Keeper, settings: Settings) -> None:
     router = APIRouter(prefix="/api", responses=_ERRORS, dependencies=[Depends(_once_each)])
+    filler = Filler(engine, keeper, settings)
 
     async def answer(question: Callable[["Store"], object]) -> Response:
         await keeper.catch_up(_CATCH_UP)
@@ -180,11 +192,10 @@ def add_api(app: FastAPI, keeper: Keeper, settings: Settings) -> None:
         "/findings/{id}",
         response_model=schemas.FindingDetail,
         responses={404: {"model": schemas.Problem}},
+        dependencies=[Depends(_no_parameters)],
     )
-    async def get_finding(id: schemas.FindingId, request: Request) -> Response:
+    async def get_finding(id: schemas.FindingId) -> Response:
         """A finding with the skeleton of its trace, and what to do about it."""
-        for name in request.query_params:
-            raise HTTPException(422, f"{name}: unknown parameter")
 
         def question(store: "Store") -> object:
             if (detail := store.detail(id)) is None:
@@ -251,6 +262,24 @@ def add_api(app: FastAPI, keeper: Keeper, settings: Settings) -> None:
             "spanguard-sampled": str(sampled).lower(),
         }
         return StreamingResponse(lines(text, before), media_type="text/csv", headers=headers)
+
+    @router.post(
+        "/backfill",
+        response_model=schemas.Backfilled,
+        responses={409: {"model": schemas.Problem}},
+        dependencies=[Depends(_no_parameters)],
+    )
+    async def backfill(body: schemas.Backfill) -> object:
+        """Forward a span for each row that matches an open lost call, and resolve its finding."""
+        try:
+            matches = await filler.fill([Row(**dict(r)) for r in body.rows], dry_run=body.dry_run)
+        except (Conflict, Unavailable) as error:
+            raise HTTPException(409 if isinstance(error, Conflict) else 503, str(error)) from None
+        results = [
+            {"outcome": outcome, "finding_id": stored and stored.finding.id, "outside_gap": outside}
+            for outcome, stored, outside in matches
+        ]
+        return {"results": results}
 
     app.include_router(router)
     app.add_exception_handler(RequestValidationError, _invalid)

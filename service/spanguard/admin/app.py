@@ -30,7 +30,7 @@ def admin_app(engine: Engine, keeper: Keeper, settings: Settings) -> FastAPI:
     )
     app.add_middleware(Access, settings=settings)
     mount_page(app, settings)
-    add_api(app, keeper, settings)
+    add_api(app, engine, keeper, settings)
 
     @app.get("/metrics", include_in_schema=False)
     async def metrics(request: Request) -> Response:

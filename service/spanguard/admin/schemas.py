@@ -3,18 +3,20 @@
 import re
 import time
 from datetime import UTC, datetime
-from typing import Annotated, Any, Final, Literal, get_type_hints
+from typing import Annotated, Any, Final, Literal, Self, get_type_hints
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model, model_validator
 
+from spanguard.backfill.rows import EARLIEST, LATEST, MAX_ROWS, Outcome
 from spanguard.checks import report
 from spanguard.checks.catalogue import KINDS, Severity
+from spanguard.facts.model import MAX_NAME
 from spanguard.settings.units import Duration
 from spanguard.store.records import END_OF_TIME, LABELS, SECOND, Filters, Position
 
 MAX_PAGE: Final = 1000
 MAX_GROUPS: Final = 5000
-_LATEST: Final = 253_402_300_800
+_YEAR_10000: Final = 253_402_300_800
 
 
 def microseconds(written: str) -> int:
@@ -26,12 +28,12 @@ def microseconds(written: str) -> int:
             seconds = float(text)
         elif re.match(r"\d{4}-", text):
             moment = datetime.fromisoformat(text.upper())
-            seconds = moment.timestamp() if moment.tzinfo else _LATEST
+            seconds = moment.timestamp() if moment.tzinfo else _YEAR_10000
         else:
             seconds = time.time() - Duration.parse(text)
     except ValueError:
-        seconds = _LATEST
-    if seconds >= _LATEST:
+        seconds = _YEAR_10000
+    if seconds >= _YEAR_10000:
         raise ValueError(
             "must be an RFC 3339 time with its zone, seconds since 1970, or a duration such as 1h"
         )
@@ -127,17 +129,16 @@ def cursor(position: Position) -> str:
     return f"{position.seen}-{position.number}"
 
 
-class _Answer(BaseModel):
-    # Answers are encoded by msgspec, so these models are built only for the OpenAPI document.
+class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
 
-class Problem(_Answer):
+class Problem(_Body):
     detail: str
 
 
 _judged: dict[str, Any] = {name: (t, ...) for name, t in get_type_hints(report.Finding).items()}
-_Judged: Any = create_model("_Judged", __base__=_Answer, **_judged)
+_Judged: Any = create_model("_Judged", __base__=_Body, **_judged)
 Sampled = Annotated[
     bool, Field(description="Whether matching findings may have gone unstored, or been evicted.")
 ]
@@ -150,13 +151,13 @@ class Finding(_Judged):  # type: ignore[misc]
     resolved_by: str | None
 
 
-class Findings(_Answer):
+class Findings(_Body):
     findings: list[Finding]
     next_cursor: str | None
     sampled: Sampled
 
 
-class SkeletonSpan(_Answer):
+class SkeletonSpan(_Body):
     span_id: str
     parent_span_id: str | None
     name: str
@@ -167,13 +168,13 @@ class SkeletonSpan(_Answer):
     call_id: str | None
 
 
-class Advice(_Answer):
+class Advice(_Body):
     meaning: str
     causes: str
     fix: str
 
 
-class FindingDetail(_Answer):
+class FindingDetail(_Body):
     finding: Finding
     skeleton: list[SkeletonSpan]
     spans: int = Field(description="How many spans the trace has; the skeleton may show fewer.")
@@ -182,7 +183,7 @@ class FindingDetail(_Answer):
     trace_url: str | None
 
 
-class Group(_Answer):
+class Group(_Body):
     service: str
     agent: str | None
     service_version: str | None
@@ -195,19 +196,19 @@ class Group(_Answer):
     last_seen: datetime
 
 
-class Summary(_Answer):
+class Summary(_Body):
     groups: list[Group]
     sampled: Sampled
     truncated: bool = Field(description=f"Whether there are more than these {MAX_GROUPS} groups.")
 
 
-class Runs(_Answer):
+class Runs(_Body):
     ok: int
     violated: int
     inconclusive: int
 
 
-class Calls(_Answer):
+class Calls(_Body):
     matched: int
     lost: int
     detached: int
@@ -215,18 +216,18 @@ class Calls(_Answer):
     exempt: int
 
 
-class Turns(_Answer):
+class Turns(_Body):
     covered: int
     uncovered: int
 
 
-class Hour(_Answer):
+class Hour(_Body):
     start: datetime
     calls: int = Field(description="Calls that should have a span: all but the exempt.")
     missing: int = Field(description="Lost and detached calls, by their first outcome.")
 
 
-class Agent(_Answer):
+class Agent(_Body):
     service: str
     agent: str | None
     runs: Runs
@@ -239,7 +240,36 @@ class Agent(_Answer):
     hours: list[Hour]
 
 
-class Overview(_Answer):
+class Overview(_Body):
     agents: list[Agent]
     mode: Literal["forward", "observe"]
     retention_seconds: float
+
+
+class BackfillRow(_Body):
+    call_id: str = Field(min_length=1, max_length=MAX_NAME)
+    start_unix_nano: int = Field(ge=EARLIEST, le=LATEST)
+    end_unix_nano: int = Field(ge=EARLIEST, le=LATEST)
+    tool: str = Field("", max_length=MAX_NAME)
+    failed: bool = False
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.end_unix_nano < self.start_unix_nano:
+            raise ValueError("end_unix_nano is before start_unix_nano")
+        return self
+
+
+class Backfill(_Body):
+    rows: list[BackfillRow] = Field(max_length=MAX_ROWS)
+    dry_run: bool = False
+
+
+class BackfillResult(_Body):
+    outcome: Outcome
+    finding_id: str | None
+    outside_gap: bool = Field(description="Whether a matched row's times miss the run's gap.")
+
+
+class Backfilled(_Body):
+    results: list[BackfillResult] = Field(description="One for each row, in order.")

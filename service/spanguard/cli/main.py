@@ -62,12 +62,38 @@ def _parser() -> argparse.ArgumentParser:
     )
     add_flags(demo, Settings)
 
+    backfill = command("backfill", "Have a running hop restore lost tool spans from tool logs.")
+    backfill.add_argument(
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="CSV or JSON with call_id, start, end, and optionally tool and error; - is stdin.",
+    )
+    backfill.add_argument("--dry-run", action="store_true", help="Report, and change nothing.")
+    backfill.add_argument(
+        "--timezone", metavar="ZONE", help="For times that have none: UTC, Europe/Berlin, +02:00."
+    )
+    order = backfill.add_mutually_exclusive_group()
+    for flag, day_first, date in (
+        ("--day-first", True, "1 February"),
+        ("--month-first", False, "2 January"),
+    ):
+        order.add_argument(
+            flag, dest="day_first", action="store_const", const=day_first, help=f"01/02 is {date}."
+        )
+    add_client_flags(backfill)
+
     add_client_flags(command("resend", "Have a running hop send again what it has set aside."))
     return parser
 
 
 def main() -> NoReturn:
-    arguments = _parser().parse_args()
+    parser = _parser()
+    arguments, unknown = parser.parse_known_args()
+    if unknown:
+        # The value of a misspelt flag may be a secret.
+        flags = [word.partition("=")[0] for word in unknown if word.startswith("--")]
+        parser.error(f"unrecognized arguments: {' '.join(flags or unknown)}")
     try:
         status = importlib.import_module(f"spanguard.cli.{arguments.command}").run(arguments)
         sys.stdout.flush()

@@ -16,7 +16,7 @@ from spanguard.checks.report import Finding
 from spanguard.store import blocks, schema
 from spanguard.store.database import Session, keep, replace
 from spanguard.store.journal import Entry
-from spanguard.store.records import LABELS, SECOND
+from spanguard.store.records import LABELS, SECOND, call_window
 from spanguard.store.schema import BUCKET_BITS, EVERYTHING, digest, key_of
 from spanguard.window.decisions import RESOLUTIONS
 
@@ -39,12 +39,6 @@ def _add_up(new: Any) -> dict[str, Any]:
         "first": sa.case((new.first < old.first, new.first), else_=old.first),
         "last": sa.case((new.last > old.last, new.last), else_=old.last),
     }
-
-
-def call_window(finding: Finding) -> tuple[int, int]:
-    """The nanoseconds between which a lost call ran."""
-    evidence = finding.evidence
-    return int(evidence.get("gap_start_unix_nano", 0)), int(evidence.get("gap_end_unix_nano", 0))
 
 
 class _Changes:

@@ -87,3 +87,9 @@ class Credit(NamedTuple):
 
 # A replica's counters by service and agent. `since` and `last_run` are times; the rest add up.
 Totals = dict[tuple[str, str], dict[str, float]]
+
+
+def call_window(finding: Finding) -> tuple[int, int]:
+    """The nanoseconds between which a lost call ran."""
+    evidence = finding.evidence
+    return int(evidence.get("gap_start_unix_nano", 0)), int(evidence.get("gap_end_unix_nano", 0))

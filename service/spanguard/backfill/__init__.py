@@ -1,0 +1,1 @@
+"""Restores lost tool spans from tool execution logs."""
