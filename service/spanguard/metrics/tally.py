@@ -67,7 +67,8 @@ class Tally:
             return False
         self._full_until = wall_time + 3600
         for labels, counts in list(self.agents.items()):
-            if counts.last_run < wall_time - _SILENT_SECONDS and labels not in self.unsaved:
+            silent = max(counts.last_run, counts.since) < wall_time - _SILENT_SECONDS
+            if silent and labels not in self.unsaved:
                 del self.agents[labels]
                 self.unsaved.add(labels)
         return len(self.agents) < self._max_agents

@@ -116,20 +116,23 @@ class Spool:
         try:
             self._db.executescript(
                 f"PRAGMA writable_schema = {damaged}; PRAGMA cell_size_check = ON;"
-                f"PRAGMA page_size = {PAGE_SIZE}; PRAGMA auto_vacuum = INCREMENTAL;"
-                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL;"
-                "PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF; PRAGMA cache_size = -4096;"
-                "PRAGMA fullfsync = ON;"
+                f"PRAGMA page_size = {PAGE_SIZE}; PRAGMA locking_mode = EXCLUSIVE;"
             )
-            self.limit_log(log_size)
             version = self._one("PRAGMA user_version")
-            if version == 0:
-                self._db.executescript(_SCHEMA)
-            elif version != FORMAT:
+            if version not in (0, FORMAT):
                 raise FormatError(
                     f"{path} has format {version}, and this spanguard reads format {FORMAT}; "
                     "run the release that wrote it, or a later one"
                 )
+            if version == 0:
+                self._db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            self._db.executescript(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+                "PRAGMA secure_delete = OFF; PRAGMA cache_size = -4096;"
+            )
+            self.limit_log(log_size)
+            if version == 0:
+                self._db.executescript(_SCHEMA)
         except BaseException as error:
             self._db.close()
             if isinstance(error, UnicodeDecodeError):
@@ -174,13 +177,14 @@ class Spool:
         return int(self._one(f"SELECT max(id) FROM {table}") or 0)
 
     def id_after(self, table: Table | Literal["journal"], after: int) -> int | None:
-        query = f"SELECT id FROM {table} WHERE id > ? ORDER BY id LIMIT 1"
-        number: int | None = self._one(query, after)
+        # Here and below, `>` would visit the page of the row before, which may be damaged.
+        query = f"SELECT id FROM {table} WHERE id >= ? ORDER BY id LIMIT 1"
+        number: int | None = self._one(query, after + 1)
         return number
 
     def after(self, table: Table, after: int) -> Row | None:
-        query = f"SELECT * FROM {table} WHERE id > ? ORDER BY id LIMIT 1"
-        found = self._db.execute(query, (after,)).fetchone()
+        query = f"SELECT * FROM {table} WHERE id >= ? ORDER BY id LIMIT 1"
+        found = self._db.execute(query, (after + 1,)).fetchone()
         return found and _row(found)
 
     def waiting(self, signal: Signal, tenant: Tenant, after: int, most: int) -> list[int]:
@@ -237,9 +241,9 @@ class Spool:
         )
 
     def journal(self, after: int, most: int) -> list[tuple[int, bytes]]:
-        query = "SELECT id, crc, content FROM journal WHERE id > ? ORDER BY id LIMIT ?"
+        query = "SELECT id, crc, content FROM journal WHERE id >= ? ORDER BY id LIMIT ?"
         try:
-            return [(r[0], _verified(*r[1:])) for r in self._db.execute(query, (after, most))]
+            return [(r[0], _verified(*r[1:])) for r in self._db.execute(query, (after + 1, most))]
         except sqlite3.Error as error:
             # The journal's reader outlives any error, so the next commit reports this one.
             if is_damage(error):

@@ -1,0 +1,152 @@
+"""Under pressure spans leave early, and then senders are refused, within the limits."""
+
+from contextlib import closing, suppress
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from spanguard.forward.outcome import Answer, Outcome
+from spanguard.hop.budget import MIB
+from spanguard.hop.room import Room
+from spanguard.otlp.errors import TooLarge, Unavailable
+from spanguard.otlp.signals import LOGS, TRACES
+from spanguard.otlp.tenants import NO_TENANT, tenant_of
+from spanguard.spool.folder import Folder
+from tests.support.rig import Rig
+from tests.support.shapes import chat, missing, one_call, request, span, trace
+
+
+@pytest.fixture
+def memory(monkeypatch):
+    """What the process reports as resident."""
+    reported = SimpleNamespace(rss=100 * MIB)
+    monkeypatch.setattr(psutil.Process, "memory_info", lambda process: reported)
+    return reported
+
+
+@pytest.fixture
+def hop(tmp_path, memory):
+    with closing(Folder(str(tmp_path))) as folder:
+        rig = Rig(tmp_path, disk_limit="16MiB")
+        yield rig, Room(rig.pipeline, folder, max_tenants=3)
+
+
+def tenant(name):
+    return tenant_of(("x-scope-orgid",), {"x-scope-orgid": name})
+
+
+def heavy(size, *, orphan=False):
+    shape = span("GET", 0, 9, attributes={"text": "x" * size})
+    return request(trace(missing(shape) if orphan else shape))
+
+
+def offer(rig, room, body, who=NO_TENANT):
+    room.check(TRACES, who, len(body), 4 * len(body))
+    room.took(len(body))
+    rig.send(body, who)
+
+
+def fill(rig, room, size, who=NO_TENANT, pause=0.3, orphan=False):
+    """Offer spans for a while. Return how many were taken, and the folder's greatest size."""
+    taken = peak = 0
+    for _ in range(40):
+        with suppress(Unavailable):
+            for _ in range(1 + 400_000 // size):
+                offer(rig, room, heavy(size, orphan=orphan), who)
+                taken += 1
+        rig.wait(pause)
+        room.measure()
+        peak = max(peak, sum(room.folder.sizes()))
+    return taken, peak
+
+
+@pytest.mark.parametrize("size", [33_000, 300_000, 4_000_000])
+@pytest.mark.parametrize("orphan", [False, True])
+def test_an_outage_fills_the_disk_up_to_its_limit_and_the_room_comes_back(hop, size, orphan):
+    rig, room = hop
+    healthy, rig.answer = rig.answer, lambda batch: Outcome(Answer.LATER)
+    taken, peak = fill(rig, room, size, orphan=orphan)
+    assert 4_000_000 <= taken * size < peak <= 16 * MIB
+    with pytest.raises(Unavailable, match="--disk-limit"):
+        offer(rig, room, heavy(max(size, 1_000_000)))
+    rig.answer = healthy
+    for _ in range(100):
+        rig.wait(1)
+        room.measure()
+    assert rig.flow() == (taken, taken, 0)
+    assert room.disk_free > 12 * MIB
+    assert sum(room.folder.sizes()) < 4 * MIB
+
+
+def test_on_a_small_disk_spans_leave_early_before_any_is_refused(hop):
+    rig, room = hop
+    taken, _ = fill(rig, room, 300_000, orphan=True)
+    assert taken == 80
+    assert rig.pipeline.counts["spans_left_early"]
+
+
+def test_one_stuck_tenant_leaves_room_for_the_others(hop):
+    rig, room = hop
+    rig.answer = lambda batch: Outcome(Answer.LATER)
+    fill(rig, room, 100_000, tenant("stuck"), pause=3)
+    with pytest.raises(Unavailable):
+        offer(rig, room, heavy(100), tenant("stuck"))
+    offer(rig, room, heavy(500_000), tenant("other"))
+
+
+def test_a_volume_that_is_smaller_than_the_limit_is_the_limit(hop, monkeypatch):
+    rig, room = hop
+    monkeypatch.setattr(room.folder, "free", lambda: 4 * MIB - sum(room.folder.sizes()))
+    room.measure()
+    rig.answer = lambda batch: Outcome(Answer.LATER)
+    taken, peak = fill(rig, room, 100_000)
+    assert (taken > 20, peak <= 4 * MIB) == (True, True)
+    with pytest.raises(Unavailable, match="the volume is full"):
+        offer(rig, room, heavy(200_000))
+
+
+@pytest.mark.parametrize(
+    ("size", "parsing", "limit"), [(6 * MIB, 0, "--disk-limit"), (1, 321 * MIB, "--memory-limit")]
+)
+def test_a_request_that_can_never_fit_is_not_worth_a_retry(hop, size, parsing, limit):
+    with pytest.raises(TooLarge, match=limit):
+        hop[1].check(TRACES, NO_TENANT, size, parsing)
+
+
+def test_near_the_memory_limit_spans_leave_and_then_senders_wait(hop, memory):
+    rig, room = hop
+    for _ in range(8):
+        rig.send(trace(one_call())[:1])
+    memory.rss = 420 * MIB
+    rig.wait(1)
+    room.measure()
+    assert rig.pipeline.counts["spans_left_early"] == 2
+    room.check(TRACES, NO_TENANT, 1000, 4000)
+    memory.rss = 460 * MIB
+    room.measure()
+    with pytest.raises(Unavailable, match="--memory-limit"):
+        room.check(TRACES, NO_TENANT, 1000, 4000)
+    memory.rss = 200 * MIB
+    room.measure()
+    room.check(TRACES, NO_TENANT, 1000, 4000)
+
+
+def test_one_request_of_many_tiny_traces_never_overfills_the_window(monkeypatch):
+    rig, sizes = Rig(memory_limit="192MiB"), []
+    window, admit = rig.pipeline.window, rig.pipeline.window.admit
+    monkeypatch.setattr(window, "admit", lambda *given: (admit(*given), sizes.append(window.size)))
+    rig.send([sent for _ in range(30_000) for sent in trace(chat(0, 9, content=False))])
+    assert max(sizes) < rig.pipeline.budget.window + 8 * MIB
+    rig.wait(5)
+    assert rig.flow() == (30_000, 30_000, 0)
+
+
+def test_an_idle_tenant_gives_its_place_to_a_new_one(hop):
+    rig, room = hop
+    for name in "abc":
+        room.check(LOGS, tenant(name), 1, 1)
+    with pytest.raises(Unavailable, match="--max-tenants"):
+        room.check(TRACES, tenant("d"), 1, 1)
+    rig.wait(61)
+    room.check(TRACES, tenant("d"), 1, 1)
