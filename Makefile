@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PROTOC_VERSION := 1.76.0
 PROTOC := $(VENV)/protoc-$(PROTOC_VERSION)
 
-.PHONY: help run demo test lint test-integration chaos bench generate constraints setup
+.PHONY: help run demo test lint test-integration test-image chaos bench generate constraints setup
 .NOTPARALLEL:
 
 help:
@@ -33,6 +33,10 @@ test-integration: setup ## Run the tests that start real servers
 
 chaos: setup ## Crash, starve and overload the hop; ARGS=--short takes minutes, not hours
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+test-image: BASE ?= python:3.13-slim-bookworm
+test-image: setup ## Build the image with buildah, on BASE, and check that it serves
+	IMAGE_BASE=$(BASE) $(BIN)/python -m pytest tests/integration/test_deploy.py -k image $(ARGS)
 
 bench: setup $(VENV)/.installed-bench ## Compare throughput with the Collector
 	$(BIN)/python -m benchmarks.throughput $(ARGS)

@@ -1,0 +1,33 @@
+# Routes for spanguard's alerts. The receivers notify nobody until you give them an integration.
+route:
+  receiver: ticket
+  # One notification per agent, so that each carries its own call ids and link.
+  group_by: [alertname, service_name, agent]
+  routes:
+    - receiver: page
+      matchers: ['severity="page"']
+      group_wait: 30s
+      group_interval: 5m
+      repeat_interval: 4h
+    - receiver: ticket
+      matchers: ['severity="ticket"']
+      group_wait: 5m
+      group_interval: 1h
+      repeat_interval: 3d
+
+# No trouble of the hop silences a loss page: the hop already leaves out the runs that it touched.
+inhibit_rules:
+  # One fault in one agent gives one notification.
+  - source_matchers: ['alertname="SpanguardToolSpanLoss"']
+    target_matchers:
+      - alertname=~"SpanguardToolSpanLossSlowBurn|SpanguardToolCoverageCollapse"
+    equal: [service_name, agent]
+  # These two follow from a hop that is down or refusing.
+  - source_matchers: ['alertname=~"SpanguardDown|SpanguardDiskFilling"']
+    target_matchers: ['alertname=~"SpanguardRunsVanished|SpanguardRunsInconclusive"']
+
+receivers:
+  - name: page
+    # webhook_configs:
+    #   - url: https://pager.example.com/spanguard
+  - name: ticket

@@ -1,0 +1,63 @@
+# Agents -> this Collector -> spanguard -> this Collector's tail sampler -> your backend.
+# Start the hop with --forward http://127.0.0.1:15317 --forward-protocol grpc.
+receivers:
+  otlp:
+    protocols:
+      grpc:
+        endpoint: ${env:COLLECTOR_GRPC_LISTEN:-127.0.0.1:4317}
+      http:
+        endpoint: ${env:COLLECTOR_HTTP_LISTEN:-127.0.0.1:4318}
+  otlp/checked:
+    protocols:
+      grpc:
+        endpoint: ${env:CHECKED_LISTEN:-127.0.0.1:15317}
+
+processors:
+  tail_sampling:
+    # The hop has already gathered the trace, so the sampler need not wait long.
+    decision_wait: 5s
+    # A late or backfilled span follows a trace that was kept. Dropped traces are not cached,
+    # so that a marked span gets a new decision once the sampler has forgotten its trace.
+    decision_cache:
+      sampled_cache_size: 100000
+    policies:
+      - name: marked
+        type: ottl_condition
+        ottl_condition:
+          error_mode: ignore
+          span:
+            - span.attributes["spanguard.findings"] != nil
+            - span.attributes["spanguard.backfilled"] == true
+      - name: the-rest
+        type: probabilistic
+        probabilistic:
+          sampling_percentage: ${env:SAMPLING_PERCENTAGE:-10}
+
+# With `insecure`, the URL's scheme decides: https:// still uses TLS.
+exporters:
+  otlp_grpc/spanguard:
+    endpoint: ${env:HOP_URL:-http://127.0.0.1:14317}
+    tls: {insecure: true}
+    # The default gives up after 5 minutes. With 0, only a full queue ends the wait for the hop.
+    retry_on_failure:
+      max_interval: 5s
+      max_elapsed_time: 0s
+    sending_queue:
+      sizer: bytes
+      queue_size: 268435456
+      batch:
+        sizer: bytes
+        min_size: 1048576
+  otlp_grpc/backend:
+    endpoint: ${env:BACKEND_URL:-http://127.0.0.1:24317}
+    tls: {insecure: true}
+
+service:
+  pipelines:
+    traces:
+      receivers: [otlp]
+      exporters: [otlp_grpc/spanguard]
+    traces/checked:
+      receivers: [otlp/checked]
+      processors: [tail_sampling]
+      exporters: [otlp_grpc/backend]

@@ -1,0 +1,401 @@
+# Prometheus rules for spanguard, explained in docs/alerts.md. Scrape the hop as job "spanguard".
+#
+# Four things here are yours to set. The Helm chart has a value for each.
+# - The objective and the minimum count, in the first two rules.
+# - The base of runbook_url, docs/runbooks.md, which is a path in the repository.
+# - The base of findings_url, http://localhost:9464, which is the hop's admin listener.
+groups:
+  - name: spanguard-integrity
+    rules:
+      # The share of tool calls that should have their span. For a service that needs its own,
+      # record spanguard:service_objective:ratio with a service_name label.
+      - record: spanguard:objective:ratio
+        expr: vector(0.999)
+      # Fewer missing calls than this raise no alert, whatever their share.
+      - record: spanguard:minimum_missing:calls
+        expr: vector(5)
+
+      # A tally is one data folder's counters for one agent. Its start time names it, so it stays
+      # one series when its hop comes back at another address or is scraped twice.
+      - record: spanguard:tally:since
+        expr: |
+          max by (service_name, agent, tally) (
+            count_values without () ("tally", spanguard_counted_since_timestamp_seconds)
+            * ignoring (tally) group_left () spanguard_counted_since_timestamp_seconds
+          )
+      - record: spanguard:events:total
+        expr: |
+          max by (service_name, agent, tally, what) (
+            (
+              label_replace(
+                sum without () (spanguard_missing_calls_total),
+                "what", "missing", "", "")
+              or label_replace(
+                sum without () (spanguard_missing_calls_resolved_total),
+                "what", "resolved", "", "")
+              or label_replace(
+                sum without (outcome) (spanguard_tool_calls_total{outcome!="exempt"}),
+                "what", "calls", "", "")
+              or label_replace(
+                sum without (covered) (spanguard_tool_turns_total),
+                "what", "turns", "", "")
+              or label_replace(
+                sum without (covered) (spanguard_tool_turns_total{covered="true"})
+                + sum without (kind, by) (spanguard_findings_resolved_total{
+                  kind=~"tool_span_(lost|unconfirmed)", by=~"late_span|backfill"}),
+                "what", "covered", "", "")
+              or label_replace(
+                sum without (verdict, reason) (spanguard_runs_total),
+                "what", "runs", "", "")
+              or label_replace(
+                sum without (verdict, reason) (
+                  spanguard_runs_total{reason=~"content_off|content_cut|attributes_dropped"}),
+                "what", "blind_runs", "", "")
+              or label_replace(
+                sum without (verdict, reason) (
+                  spanguard_runs_total{reason=~"hop_trouble|check_failed"}),
+                "what", "troubled_runs", "", "")
+              or label_replace(
+                sum without (kind, severity) (
+                  spanguard_findings_total{kind="agent_truncated", severity="error"}),
+                "what", "truncated", "", "")
+              or label_replace(
+                sum without (kind, severity) (
+                  spanguard_findings_total{kind="tool_span_orphaned", severity="error"}),
+                "what", "orphaned", "", "")
+              or label_replace(
+                sum without (kind, by) (
+                  spanguard_findings_resolved_total{kind="tool_span_orphaned"}),
+                "what", "orphans_resolved", "", "")
+            )
+            * ignoring (what, tally) group_left (tally)
+            count_values without () ("tally", spanguard_counted_since_timestamp_seconds)
+          )
+
+      # increase() would miss a new agent's first value, and extrapolate 4 calls into 5. A tally
+      # never falls, so this is exact: its whole value if it began in the window, else its growth.
+      - record: spanguard:events:increase
+        labels: {window: 5m}
+        expr: |
+          sum without (tally) (
+            last_over_time(spanguard:events:total[5m])
+              and ignoring (what) last_over_time(spanguard:tally:since[5m]) > time() - 5 * 60
+            or last_over_time(spanguard:events:total[5m])
+              - min_over_time(spanguard:events:total[5m])
+          )
+      - record: spanguard:events:increase
+        labels: {window: 30m}
+        expr: |
+          sum without (tally) (
+            last_over_time(spanguard:events:total[30m])
+              and ignoring (what) last_over_time(spanguard:tally:since[30m]) > time() - 30 * 60
+            or last_over_time(spanguard:events:total[30m])
+              - min_over_time(spanguard:events:total[30m])
+          )
+      - record: spanguard:events:increase
+        labels: {window: 1h}
+        expr: |
+          sum without (tally) (
+            last_over_time(spanguard:events:total[1h])
+              and ignoring (what) last_over_time(spanguard:tally:since[1h]) > time() - 3600
+            or last_over_time(spanguard:events:total[1h])
+              - min_over_time(spanguard:events:total[1h])
+          )
+      - record: spanguard:events:increase
+        labels: {window: 6h}
+        expr: |
+          sum without (tally) (
+            last_over_time(spanguard:events:total[6h])
+              and ignoring (what) last_over_time(spanguard:tally:since[6h]) > time() - 6 * 3600
+            or last_over_time(spanguard:events:total[6h])
+              - min_over_time(spanguard:events:total[6h])
+          )
+
+      # Resolutions are subtracted after the sum, since any replica may count them.
+      - record: spanguard:missing_calls:net
+        expr: |
+          clamp_min(
+            spanguard:events:increase{what="missing"}
+            - ignoring (what) spanguard:events:increase{what="resolved"},
+            0
+          )
+      # A backfill of last week's calls cancels today's in every window that holds it. What a
+      # shorter window shows is still open in the longer one, so the largest figure is the truest.
+      - record: spanguard:missing_calls:open
+        labels: {window: 5m}
+        expr: max without (window) (spanguard:missing_calls:net{window=~"5m"})
+      - record: spanguard:missing_calls:open
+        labels: {window: 30m}
+        expr: max without (window) (spanguard:missing_calls:net{window=~"5m|30m"})
+      - record: spanguard:missing_calls:open
+        labels: {window: 1h}
+        expr: max without (window) (spanguard:missing_calls:net{window=~"5m|30m|1h"})
+      - record: spanguard:missing_calls:open
+        labels: {window: 6h}
+        expr: max without (window) (spanguard:missing_calls:net{window=~"5m|30m|1h|6h"})
+      - record: spanguard:missing_calls:open
+        labels: {window: 3d}
+        expr: max without (window) (spanguard:missing_calls:net{window=~"5m|30m|1h|6h|3d"})
+      - record: spanguard:missing_calls:ratio
+        expr: |
+          clamp_max(
+            spanguard:missing_calls:open
+            / ignoring (what) clamp_min(spanguard:events:increase{what="calls"}, 1),
+            1
+          )
+      - record: spanguard:missing_calls:burn_rate
+        expr: |
+          spanguard:missing_calls:ratio
+            / on (service_name) group_left () (1 - spanguard:service_objective:ratio)
+          or spanguard:missing_calls:ratio / (1 - scalar(spanguard:objective:ratio))
+
+      - record: spanguard:tool_coverage:ratio
+        expr: |
+          clamp_max(
+            spanguard:events:increase{what="covered"}
+            / ignoring (what) (spanguard:events:increase{what="turns"} > 0),
+            1
+          )
+      # The three days before each window, where they hold 100 turns or more.
+      - record: spanguard:tool_coverage:usual_ratio
+        expr: |
+          clamp_max(
+            (
+              spanguard:events:increase{what="covered", window="3d"}
+              - ignoring (window) group_right ()
+              spanguard:events:increase{what="covered", window=~"30m|6h"}
+            )
+            / ignoring (what) (
+              spanguard:events:increase{what="turns", window="3d"}
+              - ignoring (window) group_right ()
+              spanguard:events:increase{what="turns", window=~"30m|6h"}
+              >= 100
+            ),
+            1
+          )
+
+      - alert: SpanguardToolSpanLoss
+        expr: |
+          max without (window) (
+            spanguard:missing_calls:open >= scalar(spanguard:minimum_missing:calls)
+            and (
+              spanguard:missing_calls:burn_rate{window="1h"} > 14.4
+                and ignoring (window) spanguard:missing_calls:burn_rate{window="5m"} > 14.4
+              or spanguard:missing_calls:burn_rate{window="6h"} > 6
+                and ignoring (window) spanguard:missing_calls:burn_rate{window="30m"} > 6
+            )
+          )
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: An agent is losing tool spans.
+          description: >-
+            {{ $labels.service_name }} / {{ $labels.agent }} has {{ printf "%.0f" $value }} recent
+            tool calls whose span is lost or detached.
+          call_ids: &call_ids >-
+            {{ with printf "topk(1, spanguard_missing_call_sample{service_name=%q, agent=%q})"
+            $labels.service_name $labels.agent | query }}{{ . | first | label "call_ids" }}{{ end }}
+          findings_url: &errors >-
+            http://localhost:9464/#/findings?status=open&severity=error
+            {{- if ne $labels.service_name "_other" -}}
+            &service={{ urlquery $labels.service_name }}&agent={{ urlquery $labels.agent }}
+            {{- end }}
+          runbook_url: docs/runbooks.md#spanguardtoolspanloss
+
+      # Where messages are recorded, they tell a loss from a cache hit, and the alert above decides.
+      - alert: SpanguardToolCoverageCollapse
+        expr: |
+          min without (window) (
+            spanguard:tool_coverage:ratio < (spanguard:tool_coverage:usual_ratio >= 0.5) / 2
+            and (spanguard:tool_coverage:usual_ratio - spanguard:tool_coverage:ratio)
+              * ignoring (what) spanguard:events:increase{what="turns"} >= 20
+            and ignoring (what) spanguard:events:increase{what="blind_runs"} >= 5
+            unless spanguard:tool_coverage:usual_ratio / 2
+              <= ignoring (window) group_left () spanguard:tool_coverage:ratio{window="30m"}
+          )
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: An agent's tool coverage has collapsed.
+          description: >-
+            Only {{ humanizePercentage $value }} of the turns in which
+            {{ $labels.service_name }} / {{ $labels.agent }} asked for tools have a tool span,
+            which is under half of its usual share.
+          findings_url: >-
+            http://localhost:9464/#/findings?status=open
+            {{- if ne $labels.service_name "_other" -}}
+            &service={{ urlquery $labels.service_name }}&agent={{ urlquery $labels.agent }}
+            {{- end }}
+          runbook_url: docs/runbooks.md#spanguardtoolcoveragecollapse
+
+      - alert: SpanguardToolSpanLossSlowBurn
+        expr: |
+          max without (window) (
+            spanguard:missing_calls:open{window="3d"} >= scalar(spanguard:minimum_missing:calls)
+            and spanguard:missing_calls:burn_rate > 1
+            and ignoring (window) spanguard:missing_calls:burn_rate{window="6h"} > 1
+          )
+        for: 1h
+        labels: {severity: ticket}
+        annotations:
+          summary: An agent loses more tool spans than its objective allows.
+          description: >-
+            {{ $labels.service_name }} / {{ $labels.agent }} has {{ printf "%.0f" $value }}
+            tool calls of the last 3 days whose span is lost or detached.
+          call_ids: *call_ids
+          findings_url: *errors
+          runbook_url: docs/runbooks.md#spanguardtoolspanlossslowburn
+
+      - alert: SpanguardRunsTruncated
+        expr: |
+          max without (what, window) (
+            (spanguard:events:increase{what="truncated", window="6h"} >= 5)
+            > ignoring (what) spanguard:events:increase{what="runs"} / 100
+          )
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: An agent's runs end before their children.
+          description: >-
+            In 6 hours, {{ printf "%.0f" $value }} spans of
+            {{ $labels.service_name }} / {{ $labels.agent }} ended after their run.
+          findings_url: >-
+            http://localhost:9464/#/findings?status=open&kind=agent_truncated
+            {{- if ne $labels.service_name "_other" -}}
+            &service={{ urlquery $labels.service_name }}&agent={{ urlquery $labels.agent }}
+            {{- end }}
+          runbook_url: docs/runbooks.md#spanguardrunstruncated
+
+      - alert: SpanguardToolSpansOrphaned
+        expr: |
+          max without (window) (
+            (
+              spanguard:events:increase{what="orphaned", window="6h"}
+              - ignoring (what) spanguard:events:increase{what="orphans_resolved"} >= 5
+            )
+            > ignoring (what) spanguard:events:increase{what="calls"} / 100
+          )
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: Tool spans have no run above them.
+          description: >-
+            In 6 hours, {{ printf "%.0f" $value }} tool spans of
+            {{ $labels.service_name }} / {{ or $labels.agent "an unknown agent" }} were orphaned.
+          findings_url: >-
+            http://localhost:9464/#/findings?status=open&kind=tool_span_orphaned
+            {{- if ne $labels.service_name "_other" -}}
+            &service={{ urlquery $labels.service_name }}&agent={{ urlquery $labels.agent }}
+            {{- end }}
+          runbook_url: docs/runbooks.md#spanguardtoolspansorphaned
+
+      # The same hour last week knows about nights and weekends. Younger agents have less to go by.
+      - alert: SpanguardRunsVanished
+        expr: |
+          max without (what, window) (
+            (
+              spanguard:events:increase{what="runs", window="1h"} offset 1w
+              or spanguard:events:increase{what="runs", window="1h"} offset 1d
+              or max_over_time(spanguard:events:increase{what="runs", window="1h"}[1d])
+            ) >= 30
+            unless spanguard:events:increase{what="runs", window="1h"} > 0
+          )
+          and on () spanguard_build_info
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: An agent's runs have stopped arriving.
+          description: >-
+            No run of {{ $labels.service_name }} / {{ $labels.agent }} has arrived for an hour,
+            where {{ printf "%.0f" $value }} are usual.
+          runbook_url: docs/runbooks.md#spanguardrunsvanished
+
+      # The 30 minutes and `for` together let the runs that one restart touches pass.
+      - alert: SpanguardRunsInconclusive
+        expr: |
+          max without (window) (
+            (sum by (window) (spanguard:events:increase{what="troubled_runs", window="1h"}) >= 10)
+            / sum by (window) (spanguard:events:increase{what="runs"}) > 0.05
+          )
+          and on () sum(spanguard:events:increase{what="troubled_runs", window="30m"}) > 0
+        for: 35m
+        labels: {severity: ticket}
+        annotations:
+          summary: spanguard's own trouble keeps it from judging runs.
+          description: >-
+            {{ humanizePercentage $value }} of the last hour's runs are inconclusive because the hop
+            refused requests, restarted, reached a limit or failed in a check.
+          runbook_url: docs/runbooks.md#spanguardrunsinconclusive
+
+  # Apart, because it reads three days of samples.
+  - name: spanguard-history
+    interval: 2m
+    rules:
+      - record: spanguard:events:increase
+        labels: {window: 3d}
+        expr: |
+          sum without (tally) (
+            last_over_time(spanguard:events:total{what=~"missing|resolved|calls|turns|covered"}[3d])
+              and ignoring (what) last_over_time(spanguard:tally:since[3d]) > time() - 3 * 86400
+            or last_over_time(spanguard:events:total{what=~"missing|resolved|calls|turns|covered"}[3d])
+              - min_over_time(spanguard:events:total{what=~"missing|resolved|calls|turns|covered"}[3d])
+          )
+
+  - name: spanguard-hop
+    rules:
+      # A replica that is scaled away leaves service discovery, and is not down.
+      - alert: SpanguardDown
+        expr: |
+          count by (job) (up{job="spanguard"} == 0)
+          or absent(up{job="spanguard"}) * 0
+        for: 3m
+        labels: {severity: page}
+        annotations:
+          summary: spanguard is down.
+          description: >-
+            {{ if gt $value 0.0 }}{{ printf "%.0f" $value }} of spanguard's replicas cannot be scraped.
+            {{- else }}Prometheus has no target in the job "spanguard".{{ end }}
+          runbook_url: docs/runbooks.md#spanguarddown
+
+      # A damaged spool is found at a start and takes the counters with it. The offsets compare
+      # with the value from before the hop went down, which increase() no longer sees.
+      - alert: SpanguardDroppingSpans
+        expr: |
+          count by (job, reason) (
+            increase(spanguard_spans_dropped_total{reason!="observe"}[10m]) > 0
+            or spanguard_spans_dropped_total{reason!="observe"}
+              > last_over_time(spanguard_spans_dropped_total[1d] offset 10m)
+            or label_replace(
+              increase(spanguard_spool_damaged_total[10m]) > 0
+              or spanguard_spool_damaged_total
+                > last_over_time(spanguard_spool_damaged_total[1d] offset 10m),
+              "reason", "damaged", "", "")
+          )
+        labels: {severity: page}
+        annotations:
+          summary: spanguard is dropping spans.
+          description: >-
+            Spans that were acknowledged have not been delivered, on
+            {{ printf "%.0f" $value }} of spanguard's replicas. The reason is "{{ $labels.reason }}".
+          runbook_url: docs/runbooks.md#spanguarddroppingspans
+
+      # A busy hop always has a short outage capacity. It matters only while a backlog grows.
+      - alert: SpanguardDiskFilling
+        expr: |
+          count by (job) (
+            (
+              predict_linear(spanguard_disk_free_bytes[5m], 30 * 60) < 0
+                and delta(spanguard_backlog_bytes[2m]) > 0
+              or spanguard_disk_free_bytes < (spanguard_disk_free_bytes + spanguard_disk_used_bytes) / 10
+              or sum without (reason) (increase(spanguard_requests_refused_total{reason="disk"}[5m])) > 0
+            )
+            and ignoring (mode, version) spanguard_build_info{mode="forward"}
+          )
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: spanguard is about to fill its disk.
+          description: >-
+            On {{ printf "%.0f" $value }} of spanguard's replicas the disk is nearly full, or will be
+            within 30 minutes. Senders are then refused.
+          runbook_url: docs/runbooks.md#spanguarddiskfilling

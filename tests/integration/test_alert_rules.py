@@ -1,0 +1,102 @@
+"""The shipped rules under `promtool test rules`."""
+
+import json
+import re
+
+import pytest
+
+from tests.support.alert_cases import BUSY, CASES, Target, burst, fires, quiet, steady
+from tests.support.processes import REPOSITORY
+from tests.support.prometheus import RULES, alerts, read, write
+from tests.support.tools import installed, run
+
+ALERTS = alerts(read(RULES))
+LOSS = "SpanguardToolSpanLoss"
+
+
+def promtool(folder, case, rules=RULES, **expectations):
+    read_by_rules = set(re.findall(r"\w+", rules.read_text()))
+    series = []
+    for target in case.targets:
+        for name, labels, values in target.series(range(0, case.at + 1, case.step)):
+            if name in read_by_rules:
+                inner = ",".join(f"{k}={json.dumps(v)}" for k, v in labels.items() if v)
+                written = " ".join("stale" if value is None else f"{value:f}" for value in values)
+                series.append({"series": f"{name}{{{inner}}}", "values": written})
+    step = f"{case.step}m"
+    suite = {
+        "rule_files": [str(rules)],
+        "evaluation_interval": step,
+        "group_eval_order": ["spanguard-history", "spanguard-integrity", "spanguard-hop"],
+        "tests": [{"interval": step, "input_series": series, **expectations}],
+    }
+    run(installed("promtool"), "test", "rules", write(folder / "suite.yaml", suite))
+
+
+def check(folder, alert, case, rules=RULES):
+    firing = {
+        "expr": f'count(ALERTS{{alertname="{alert}", alertstate="firing"}})',
+        "eval_time": f"{case.at}m",
+        "exp_samples": [{"labels": "{}", "value": 1}] if case.fires else [],
+    }
+    promtool(folder, case, rules, promql_expr_test=[firing])
+
+
+@pytest.mark.parametrize(
+    ("alert", "case"),
+    [pytest.param(a, case, id=f"{a}: {case.says}") for a in CASES for case in CASES[a]],
+)
+def test_case(tmp_path, alert, case):
+    check(tmp_path, alert, case)
+
+
+def test_the_rules_pass_promtools_checks():
+    assert "SUCCESS" in run(installed("promtool"), "check", "rules", "--lint-fatal", RULES)
+
+
+@pytest.mark.parametrize("name", ALERTS)
+def test_an_alert_has_both_cases_and_a_runbook(name):
+    alert = ALERTS[name]
+    assert {case.fires for case in CASES.get(name, ())} == {True, False}
+    assert alert["labels"]["severity"] in ("page", "ticket")
+    assert {"summary", "description"} <= alert["annotations"].keys()
+    path, anchor = alert["annotations"]["runbook_url"].split("#")
+    assert anchor == name.lower()
+    _, _, section = (REPOSITORY / path).read_text().partition(f"\n## {name}\n")
+    parts = re.findall(r"^\*\*(\w+)\.\*\*", section.split("\n## ")[0], re.MULTILINE)
+    assert parts == ["Meaning", "Impact", "Diagnosis", "Mitigation"]
+
+
+@pytest.mark.parametrize(("service", "expect"), [("shop", quiet), ("other", fires)])
+def test_a_service_can_have_its_own_objective(tmp_path, service, expect):
+    rules = read(RULES)
+    own = {"record": "spanguard:service_objective:ratio", "expr": "vector(0.99)"}
+    rules["groups"][0]["rules"].insert(0, own | {"labels": {"service_name": service}})
+    case = expect("3%", 20, Target(calls=BUSY, missing=steady(3)))
+    check(tmp_path, LOSS, case, write(tmp_path / "rules.yaml", rules))
+
+
+@pytest.mark.parametrize(
+    ("who", "filters"),
+    [
+        (("shop", "planner"), "&service=shop&agent=planner"),
+        (('a"b\\c&d', "{{ x }}#"), "&service=a%22b%5Cc%26d&agent=%7B%7B+x+%7D%7D%23"),
+        (("_other", "_other"), ""),
+    ],
+)
+def test_the_page_quotes_its_own_agents_ids_and_links_to_the_rest(tmp_path, who, filters):
+    losing = Target(who=who, missing=burst(7, 2), sample=["call_1", "call_2"])
+    bystander = Target("b", who=(who[0], "another"), sample=["x", "y", "z"])
+    expected = {
+        "exp_labels": {"severity": "page", "service_name": who[0], "agent": who[1]},
+        "exp_annotations": {
+            "summary": "An agent is losing tool spans.",
+            "description": f"{who[0]} / {who[1]} has 7 recent tool calls whose span is lost or "
+            "detached.",
+            "call_ids": "call_1 call_2",
+            "findings_url": f"http://localhost:9464/#/findings?status=open&severity=error{filters}",
+            "runbook_url": "docs/runbooks.md#spanguardtoolspanloss",
+        },
+    }
+    page = {"eval_time": "5m", "alertname": LOSS, "exp_alerts": [expected]}
+    promtool(tmp_path, fires("", 5, losing, bystander), alert_rule_test=[page])
