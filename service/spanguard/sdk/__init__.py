@@ -1,0 +1,48 @@
+"""The hop's checks inside an application, and a guard that keeps its runs whole."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from spanguard.checks.policy import Policy, Rule
+    from spanguard.checks.report import Finding
+    from spanguard.sdk.errors import AgentSpanInvariantError, ToolSpanLossError
+    from spanguard.sdk.processor import SpanguardProcessor
+    from spanguard.sdk.recording import Recording
+    from spanguard.sdk.run import AgentRun, agent_run
+
+__all__ = [
+    "AgentRun",
+    "AgentSpanInvariantError",
+    "Finding",
+    "Policy",
+    "Recording",
+    "Rule",
+    "SpanguardProcessor",
+    "ToolSpanLossError",
+    "agent_run",
+]
+
+# Every pytest session imports this package for its plugin, so each name loads on first use.
+_HOMES = {
+    "AgentRun": "sdk.run",
+    "AgentSpanInvariantError": "sdk.errors",
+    "Finding": "checks.report",
+    "Policy": "checks.policy",
+    "Recording": "sdk.recording",
+    "Rule": "checks.policy",
+    "SpanguardProcessor": "sdk.processor",
+    "ToolSpanLossError": "sdk.errors",
+    "agent_run": "sdk.run",
+}
+
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"spanguard.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

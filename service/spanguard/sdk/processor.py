@@ -1,0 +1,210 @@
+"""Runs the hop's checks on the spans that a framework makes, on a thread of its own."""
+
+import logging
+import os
+import threading
+import time
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from functools import partial
+from typing import Final
+from weakref import ref
+
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
+
+from spanguard.checks.policy import Policy
+from spanguard.checks.report import Finding
+from spanguard.offline.tree import printable
+from spanguard.sdk.capture import as_request, key_of
+from spanguard.sdk.spans import log
+from spanguard.sdk.watch import Watch
+
+_BATCH: Final = 128
+_TICK: Final = 0.5
+_MAX_OPEN: Final = 16_384
+_MAX_REPORTED: Final = 4096
+_LEAST_MEMORY: Final = 2**16
+_LEVELS: Final = {"error": logging.ERROR, "warning": logging.WARNING, "info": logging.INFO}
+
+
+def log_finding(finding: Finding) -> None:
+    log.log(
+        _LEVELS[finding.severity],
+        "%s: %s (trace %s, span %s)",
+        *(finding.kind, printable(finding.message), finding.trace_id, finding.span_id),
+    )
+
+
+class SpanguardProcessor(SpanProcessor):
+    """Reports each finding once, to `on_finding` or else to the logger `spanguard.sdk`.
+
+    `settle` and `grace` are the hop's waits, in seconds. `memory_limit` is in bytes, and bounds
+    the spans and facts that are kept. Past it, or past `max_queue_size`, findings that rest on a
+    span's absence are held back.
+    """
+
+    def __init__(
+        self,
+        on_finding: Callable[[Finding], object] = log_finding,
+        *,
+        policy: Policy | None = None,
+        settle: float = 2.0,
+        grace: float = 30.0,
+        memory_limit: int = 32 * 2**20,
+        max_queue_size: int = 4096,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        for name, value, least in (
+            ("settle", settle, 0),
+            ("grace", grace, 0),
+            ("memory_limit", memory_limit, _LEAST_MEMORY),
+            ("max_queue_size", max_queue_size, 1),
+        ):
+            if not least <= value < float("inf"):
+                raise ValueError(f"{name} must be finite and at least {least}, not {value!r}")
+        self._on_finding = on_finding
+        self._new_watch = partial(Watch, policy or Policy(), settle, grace, memory_limit)
+        self._max_queue_size = max_queue_size
+        self._clock = clock
+        self._stopped = False
+        self._reset()
+        self._start_thread()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=partial(_after_fork, ref(self)))
+
+    def _reset(self) -> None:
+        # How many spans were not judged, for want of room in the queue or through a fault.
+        self.unseen = 0
+        self._queue: deque[ReadableSpan] = deque()
+        # The parent of each span that has started and not ended.
+        self._open: dict[tuple[int, int], int] = {}
+        self._missed: tuple[int, int] | None = None
+        self._missed_lock = threading.RLock()
+        self._reported: OrderedDict[str, None] = OrderedDict()
+        self._watch = self._new_watch(self._clock())
+        # Re-entrant, so that a callback may flush.
+        self._lock = threading.RLock()
+        self._wanted = threading.Event()
+        self._faults = 0
+
+    def _start_thread(self) -> None:
+        threading.Thread(target=self._work, name="spanguard", daemon=True).start()
+
+    def _forked(self) -> None:
+        """The parent goes on judging what it has seen, and may have held any lock."""
+        inherited = {trace_id.to_bytes(16) for trace_id, _ in self._open}
+        self._reset()
+        self._watch.inherited(inherited, time.time(), self._clock())
+        if not self._stopped:
+            self._start_thread()
+
+    # ---- On the application's threads ----
+
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        # Only spans that are never ended get it this full.
+        if len(self._open) >= _MAX_OPEN:
+            self._open.clear()
+        self._open[key_of(span)] = span.parent.span_id if span.parent else 0
+
+    def on_end(self, span: ReadableSpan) -> None:
+        if len(self._queue) >= self._max_queue_size:
+            self._miss([span])
+        elif not self._stopped:
+            self._queue.append(span)
+            if len(self._queue) == min(self._max_queue_size, 4 * _BATCH):
+                self._wanted.set()
+        self._open.pop(key_of(span), None)
+
+    def _miss(self, spans: list[ReadableSpan]) -> None:
+        times = [when for span in spans for when in (span.start_time, span.end_time) if when]
+        with self._missed_lock:
+            self.unseen += len(spans)
+            times += self._missed or ()
+            self._missed = min(times, default=0), max(times, default=0)
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        """Judge the runs that have ended, without waiting for `settle` or `grace`."""
+        # Before the queue is read, so that a span which ends meanwhile is in one or the other.
+        parents = {parent.to_bytes(8) for parent in self._open.copy().values()}
+        return self._attend(lambda now: self._watch.hurry(parents, now), timeout_millis / 1000)
+
+    def shutdown(self) -> None:
+        if not self._stopped:
+            self._stopped = True
+            self._wanted.set()
+            self._attend(self._watch.finish, 30)
+
+    # ---- Under the lock ----
+
+    def _work(self) -> None:
+        while not self._stopped:
+            self._wanted.wait(_TICK)
+            self._wanted.clear()
+            with self._lock:
+                if not self._stopped:
+                    self._attend(lambda now: None, 0)
+
+    def _attend(self, then: Callable[[float], None], timeout: float) -> bool:
+        if not self._lock.acquire(timeout=min(max(0, timeout), threading.TIMEOUT_MAX)):
+            return False
+        try:
+            now = self._clock()
+            self._take_in(now)
+            then(now)
+            self._watch.step(now, time.time())
+        except Exception as fault:
+            self._log_fault("judge", fault)
+            return False
+        finally:
+            try:
+                self._report()
+            finally:
+                self._lock.release()
+        return True
+
+    def _take_in(self, now: float) -> None:
+        """Only what is queued now, so that a busy application cannot put judgement off."""
+        queued = len(self._queue)
+        for taken in range(0, queued, _BATCH):
+            spans = [self._queue.popleft() for _ in range(min(_BATCH, queued - taken))]
+            try:
+                request = as_request(spans)
+            except Exception as fault:
+                self._log_fault("read", fault)
+                self._miss(spans)
+                continue
+            self._note_missed(now)
+            self._watch.add(request, now)
+        self._note_missed(now)
+
+    def _note_missed(self, now: float) -> None:
+        with self._missed_lock:
+            missed, self._missed = self._missed, None
+        if missed is not None:
+            self._watch.missed(*missed, now)
+
+    def _report(self) -> None:
+        found, self._watch.found = self._watch.found, []
+        for finding in found:
+            if finding.id in self._reported:
+                continue
+            self._reported[finding.id] = None
+            if len(self._reported) > _MAX_REPORTED:
+                self._reported.popitem(last=False)
+            try:
+                self._on_finding(finding)
+            except Exception:
+                log.exception("the callback for findings failed")
+
+    def _log_fault(self, verb: str, fault: Exception) -> None:
+        """The exception's text is left out: it may quote a prompt."""
+        self._faults += 1
+        if self._faults & (self._faults - 1) == 0:
+            kind = type(fault).__name__
+            log.error("could not %s some spans: %s (%d so far)", verb, kind, self._faults)
+
+
+def _after_fork(weak: "ref[SpanguardProcessor]") -> None:
+    if (processor := weak()) is not None:
+        processor._forked()
