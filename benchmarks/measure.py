@@ -65,7 +65,7 @@ def measure(
         with sink, process:
             print(f"{row.name}: {subject.name} is pid {process.pid}", file=sys.stderr, flush=True)
             interval = planned / (laps * replay.requests_per_lap)
-            cpu_before = process.cpu_seconds()
+            cpu_before = once_idle(process)
             bodies = replay.bodies(laps, seed=0)
             sent = asyncio.run(offer(row, ports.url(row.protocol), bodies, interval))
             held = spans - sink.counts().spans
@@ -85,6 +85,16 @@ def measure(
                 retries=sent.retries,
                 ack_p99_seconds=sorted(sent.latencies)[len(sent.latencies) * 99 // 100],
             )
+
+
+def once_idle(process: Process) -> float:
+    """Wait for whatever a subject still loads after it is ready. Return its CPU time so far."""
+    for _ in range(40):
+        before = process.cpu_seconds()
+        time.sleep(0.25)
+        if process.cpu_seconds() - before < 0.015:
+            break
+    return process.cpu_seconds()
 
 
 def _drain(process: Process, sink: CountingSink, spans: int, patience: float) -> Counts:

@@ -1,5 +1,6 @@
 """Under pressure spans leave early, and then senders are refused, within the limits."""
 
+import random
 from contextlib import closing, suppress
 from types import SimpleNamespace
 
@@ -15,6 +16,9 @@ from spanguard.otlp.tenants import NO_TENANT, tenant_of
 from spanguard.spool.folder import Folder
 from tests.support.rig import Rig
 from tests.support.shapes import chat, missing, one_call, request, span, trace
+
+# The inbox is compressed, so only noise takes up its own size.
+NOISE = random.Random(0)
 
 
 @pytest.fixture
@@ -37,7 +41,7 @@ def tenant(name):
 
 
 def heavy(size, *, orphan=False):
-    shape = span("GET", 0, 9, attributes={"text": "x" * size})
+    shape = span("GET", 0, 9, attributes={"noise": NOISE.randbytes(size)})
     return request(trace(missing(shape) if orphan else shape))
 
 

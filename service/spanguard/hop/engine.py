@@ -33,7 +33,7 @@ _RECOVERY: Final = 2.0
 # A stop starts no batch this close to its deadline, since one that is cut off is sent twice.
 _LAST_BATCH: Final = 3.0
 # Small requests from many senders wait this long for each other, to share a sync.
-_LINGER: Final = 0.004
+_LINGER: Final = 0.008
 _LINGER_BELOW: Final = 128 * 1024
 _log = logging.getLogger(__name__)
 

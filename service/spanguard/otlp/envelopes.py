@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from spanguard_proto.view_pb2 import Request
@@ -40,17 +41,46 @@ def unpack(body: bytes, most: int = sys.maxsize) -> tuple[list[Bundle], bool]:
     return bundles, retired
 
 
+@lru_cache(maxsize=16384)
+def _header(size: int, number: int = 2) -> bytes:
+    """The tag and length that precede a field. Scopes and items are both field 2."""
+    header = bytearray((number << 3 | 2,))
+    while size > 0x7F:
+        header.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes(header) + bytes((size,))
+
+
+def _extend(pieces: list[bytes], head: bytes, items: list[bytes], schema: bytes) -> int:
+    """Append a resource's or a scope's own fields, then items. Return the size added."""
+    added = [_header(len(head), 1), head]
+    if schema:
+        added += _header(len(schema), 3), schema
+    framed = items * 2
+    framed[::2], framed[1::2] = map(_header, map(len, items)), items
+    pieces += added
+    pieces += framed
+    return sum(map(len, added)) + sum(map(len, framed))
+
+
 def pack(bundles: Iterable[Bundle]) -> bytes:
-    request = Request()
-    resources = {}
-    for envelope, items in bundles:
-        key = envelope[:2]
-        if key not in resources:
-            resources[key] = request.resource_spans.add(
-                resource=[envelope.resource], schema_url=envelope.resource_schema
-            ).scope_spans
-        resources[key].add(scope=[envelope.scope], schema_url=envelope.scope_schema, spans=items)
-    return request.SerializeToString()
+    """The protobuf library would copy each item three times; joining copies it once."""
+    resources: dict[tuple[bytes, bytes], list[Bundle]] = {}
+    for bundle in bundles:
+        resources.setdefault(bundle[0][:2], []).append(bundle)
+    pieces: list[bytes] = []
+    for (resource, schema), scopes in resources.items():
+        resource_at = len(pieces)
+        pieces.append(b"")
+        size = _extend(pieces, resource, [], schema)
+        for envelope, items in scopes:
+            scope_at = len(pieces)
+            pieces.append(b"")
+            inner = _extend(pieces, envelope.scope, items, envelope.scope_schema)
+            pieces[scope_at] = _header(inner)
+            size += len(pieces[scope_at]) + inner
+        pieces[resource_at] = _header(size, 1)
+    return b"".join(pieces)
 
 
 def halves(bundles: list[Bundle]) -> tuple[list[Bundle], list[Bundle]]:

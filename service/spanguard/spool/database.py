@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Final, Literal, NamedTuple
 
 import msgspec
+import zstandard
 from isal.isal_zlib import crc32
 
 from spanguard.otlp.signals import SIGNALS, Signal
@@ -19,6 +20,8 @@ from spanguard.window.shelf import Page
 # Covers the tables and everything that is encoded in them: dossiers, ties, state and the journal.
 FORMAT: Final = 1
 PAGE_SIZE: Final = 32 * 1024
+# At this level, compressing a request costs less than writing the bytes that it saves.
+_compress: Final = zstandard.ZstdCompressor(level=-15).compress
 
 # `inbox` holds requests as they came, `outbox` batches that wait for the downstream, and
 # `rejected` what it will not take. The body is last, so that the rest is read without it.
@@ -89,14 +92,20 @@ def _verified(checksum: int, content: object, *labels: object) -> bytes:
     return content
 
 
-def _columns(row: Row) -> tuple[object, ...]:
+def _columns(row: Row, *, compress: bool) -> tuple[object, ...]:
+    """A body is compressed if, and only if, it is shorter than its `size`."""
     labels = row.signal.name, _text(row.tenant), row.items
-    return row.id, *labels, row.stored, len(row.body), _checksum(row.body, *labels), row.body
+    body = min(row.body, _compress(row.body), key=len) if compress else row.body
+    return row.id, *labels, row.stored, len(row.body), _checksum(body, *labels), body
 
 
 def _row(found: Any) -> Row:
-    number, signal, tenant, items, stored, _, checksum, body = found
+    number, signal, tenant, items, stored, size, checksum, body = found
     body = _verified(checksum, body, signal, tenant, items)
+    try:
+        body = body if len(body) == size else zstandard.decompress(body)
+    except zstandard.ZstdError:
+        raise Damaged("a row does not match its size") from None
     return Row(number, *_lane(signal, tenant), items, stored, body)
 
 
@@ -166,9 +175,9 @@ class Spool:
     # ---- Requests and batches ----
 
     def insert(self, table: Table, rows: Iterable[Row]) -> None:
-        self._db.executemany(
-            f"INSERT INTO {table} VALUES (?, ?, ?, ?, ?, ?, ?, ?)", map(_columns, rows)
-        )
+        # A backlog keeps its size, so that the outage which the disk can take is known.
+        columns = (_columns(row, compress=table == "inbox") for row in rows)
+        self._db.executemany(f"INSERT INTO {table} VALUES (?, ?, ?, ?, ?, ?, ?, ?)", columns)
 
     def delete(self, table: Table | Literal["shelf", "journal"], ids: Iterable[int]) -> None:
         self._db.executemany(f"DELETE FROM {table} WHERE id = ?", [(number,) for number in ids])
