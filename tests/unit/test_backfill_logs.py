@@ -44,6 +44,7 @@ FORMS = {
     "cr": CSV.replace("\n", "\r"),
     "utf-16": CSV.encode("utf-16"),
     "utf-16 without a bom": CSV.encode("utf-16-be"),
+    "colours and padding": CSV.replace("call_a", "\x1b[32mcall_a\x1b[0m").replace("_b", "_b\0\0"),
     "header case": CSV.replace("call_id,start,end", " Call ID , START (UTC),End-Time"),
     "title and empty rows": "Tool calls, September\n\n,,\n" + CSV.replace("\n", "\n,,,,\n\n"),
     "joined files": CSV.replace("call_b", "\ufeffcall_id,start,end,tool,error\ncall_b"),

@@ -129,16 +129,17 @@ def cursor(position: Position) -> str:
     return f"{position.seen}-{position.number}"
 
 
-class _Body(BaseModel):
+class _Answer(BaseModel):
+    # Building these takes time at the start, and most serve only the OpenAPI document.
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
 
-class Problem(_Body):
+class Problem(_Answer):
     detail: str
 
 
 _judged: dict[str, Any] = {name: (t, ...) for name, t in get_type_hints(report.Finding).items()}
-_Judged: Any = create_model("_Judged", __base__=_Body, **_judged)
+_Judged: Any = create_model("_Judged", __base__=_Answer, **_judged)
 Sampled = Annotated[
     bool, Field(description="Whether matching findings may have gone unstored, or been evicted.")
 ]
@@ -151,13 +152,13 @@ class Finding(_Judged):  # type: ignore[misc]
     resolved_by: str | None
 
 
-class Findings(_Body):
+class Findings(_Answer):
     findings: list[Finding]
     next_cursor: str | None
     sampled: Sampled
 
 
-class SkeletonSpan(_Body):
+class SkeletonSpan(_Answer):
     span_id: str
     parent_span_id: str | None
     name: str
@@ -168,13 +169,13 @@ class SkeletonSpan(_Body):
     call_id: str | None
 
 
-class Advice(_Body):
+class Advice(_Answer):
     meaning: str
     causes: str
     fix: str
 
 
-class FindingDetail(_Body):
+class FindingDetail(_Answer):
     finding: Finding
     skeleton: list[SkeletonSpan]
     spans: int = Field(description="How many spans the trace has; the skeleton may show fewer.")
@@ -183,7 +184,7 @@ class FindingDetail(_Body):
     trace_url: str | None
 
 
-class Group(_Body):
+class Group(_Answer):
     service: str
     agent: str | None
     service_version: str | None
@@ -196,19 +197,19 @@ class Group(_Body):
     last_seen: datetime
 
 
-class Summary(_Body):
+class Summary(_Answer):
     groups: list[Group]
     sampled: Sampled
     truncated: bool = Field(description=f"Whether there are more than these {MAX_GROUPS} groups.")
 
 
-class Runs(_Body):
+class Runs(_Answer):
     ok: int
     violated: int
     inconclusive: int
 
 
-class Calls(_Body):
+class Calls(_Answer):
     matched: int
     lost: int
     detached: int
@@ -216,18 +217,18 @@ class Calls(_Body):
     exempt: int
 
 
-class Turns(_Body):
+class Turns(_Answer):
     covered: int
     uncovered: int
 
 
-class Hour(_Body):
+class Hour(_Answer):
     start: datetime
     calls: int = Field(description="Calls that should have a span: all but the exempt.")
     missing: int = Field(description="Lost and detached calls, by their first outcome.")
 
 
-class Agent(_Body):
+class Agent(_Answer):
     service: str
     agent: str | None
     runs: Runs
@@ -240,13 +241,13 @@ class Agent(_Body):
     hours: list[Hour]
 
 
-class Overview(_Body):
+class Overview(_Answer):
     agents: list[Agent]
     mode: Literal["forward", "observe"]
     retention_seconds: float
 
 
-class BackfillRow(_Body):
+class BackfillRow(BaseModel, extra="forbid"):
     call_id: str = Field(min_length=1, max_length=MAX_NAME)
     start_unix_nano: int = Field(ge=EARLIEST, le=LATEST)
     end_unix_nano: int = Field(ge=EARLIEST, le=LATEST)
@@ -260,16 +261,16 @@ class BackfillRow(_Body):
         return self
 
 
-class Backfill(_Body):
+class Backfill(BaseModel, extra="forbid"):
     rows: list[BackfillRow] = Field(max_length=MAX_ROWS)
     dry_run: bool = False
 
 
-class BackfillResult(_Body):
+class BackfillResult(_Answer):
     outcome: Outcome
     finding_id: str | None
     outside_gap: bool = Field(description="Whether a matched row's times miss the run's gap.")
 
 
-class Backfilled(_Body):
+class Backfilled(_Answer):
     results: list[BackfillResult] = Field(description="One for each row, in order.")

@@ -42,6 +42,8 @@ _COLUMNS: Final = {
 _REQUIRED: Final = ("call_id", "start", "end")
 _NOTHING: Final = ("", "-", "null", "none", "nil", "nan", "n/a", "na", "#n/a", "\\n")
 _NO_ERROR: Final = (*_NOTHING, "false", "f", "no", "n", "0", "0.0", "ok")
+# Terminal colours, and what fixed-width exports fill a field with.
+_PADDING: Final = re.compile(r"\x1b\[[\d;]*m|\x00+$")
 _BETWEEN_RECORDS: Final = re.compile(r"[\s,\[\]]*")
 # Numbers stay text, so that nanoseconds are not rounded.
 _JSON: Final = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
@@ -69,7 +71,7 @@ def read_log(file: io.BufferedReader, habits: Habits) -> Iterator[tuple[int, Row
 
 
 def _text(value: object) -> str:
-    text = value.strip() if isinstance(value, str) else ""
+    text = _PADDING.sub("", value).strip() if isinstance(value, str) else ""
     return "" if text.lower() in _NOTHING else text.encode(errors="replace").decode()
 
 
@@ -79,7 +81,7 @@ def _row(record: dict[str, Any], habits: Habits) -> Row:
     times = []
     for name in ("start", "end"):
         try:
-            times.append(nanoseconds(record[name], habits))
+            times.append(nanoseconds(_text(record[name]), habits))
         except (ValueError, Unclear) as error:
             kind = Unclear if isinstance(error, Unclear) else ValueError
             raise kind(f"{name} {record[name][:60]!a} {error}") from None

@@ -38,7 +38,8 @@ def _fits(row: Row, stored: Stored, slack: int) -> bool:
 def _choose(row: Row, candidates: list[Stored], skew: int) -> Match:
     slack, unique = _slack(row, skew), is_unique(row.call_id)
     if len(candidates) > 1 or not unique:
-        named = [c for c in candidates if not row.tool or c.finding.tool in (None, row.tool)]
+        tool = row.tool.casefold()
+        named = [c for c in candidates if not tool or (c.finding.tool or tool).casefold() == tool]
         fitting = [c for c in named if _fits(row, c, slack)]
         if slack == skew:
             fitting = [c for c in fitting if _fits(row, c, 0)] or fitting

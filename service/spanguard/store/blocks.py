@@ -60,11 +60,13 @@ def write(session: Session, contents: dict[int, tuple[Finding, Skeleton]]) -> No
     for number, (finding, skeleton) in contents.items():
         findings, skeletons = touched[number >> BLOCK_BITS]
         findings[number & _SLOT], skeletons[number & _SLOT] = fields(finding), skeleton
-    plain = []
+    plain: list[Any] = []
     for findings, skeletons in touched.values():
         shared: dict[Skeleton, list[int]] = {}
         for slot, skeleton in skeletons.items():
             shared.setdefault(skeleton, []).append(slot)
         plain += [_encode(findings), _encode(list(shared.items()))]
-    packed = list(map(zstandard.ZstdCompressor(level=1).compress, plain))
+    # One call, since each gives up the GIL and then waits for the event loop to return it.
+    frames = zstandard.ZstdCompressor(level=1).multi_compress_to_buffer(plain)
+    packed = [frames[number].tobytes() for number in range(len(plain))]
     session.insert(blocks, sorted(zip(touched, packed[::2], packed[1::2], strict=True)), replace)

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from spanguard.checks.catalogue import LOST
 from spanguard.checks.report import Finding
 from spanguard.store import blocks, schema
-from spanguard.store.database import Session, keep, replace
+from spanguard.store.database import Session, replace
 from spanguard.store.journal import Entry
 from spanguard.store.records import LABELS, SECOND, call_window
 from spanguard.store.schema import BUCKET_BITS, EVERYTHING, digest, key_of
@@ -36,25 +36,42 @@ def _add_up(new: Any) -> dict[str, Any]:
     return {
         "open": old.open + new.open,
         "resolved": old.resolved + new.resolved,
-        "first": sa.case((new.first < old.first, new.first), else_=old.first),
-        "last": sa.case((new.last > old.last, new.last), else_=old.last),
+        **_cover(old.first, old.last, new),
+    }
+
+
+def _widen(new: Any) -> dict[str, Any]:
+    return _cover(schema.buckets.c.earliest, schema.buckets.c.latest, new)
+
+
+def _cover(low: sa.Column[int], high: sa.Column[int], new: Any) -> dict[str, Any]:
+    lower, higher = new[low.name], new[high.name]
+    return {
+        low.name: sa.case((lower < low, lower), else_=low),
+        high.name: sa.case((higher > high, higher), else_=high),
     }
 
 
 class _Changes:
-    def __init__(self, session: Session, keys: set[int]) -> None:
-        table = schema.findings
-        found = session.execute(table.select().where(session.among(table.c.key, keys)))
+    def __init__(self, session: Session, keys: set[int], started: tuple[int, int]) -> None:
+        table, known = schema.findings, schema.buckets.c
+        # The latest buckets are always searched, for a capture that is replayed with new times.
+        recent = known.bucket >= (session.head["next"] >> BUCKET_BITS) - 1
+        overlapping = sa.and_(known.latest >= started[0], known.earliest <= started[1])
+        buckets = session.execute(sa.select(known.bucket).where(recent | overlapping)).scalars()
+        where = table.c.bucket.in_(buckets.all()), session.among(table.c.key, keys)
+        found = session.execute(table.select().where(*where))
+        self.started = started
         self.rows: dict[int, list[int]] = {row[_KEY]: list(row) for row in found}
         self.before = {key: tuple(row) for key, row in self.rows.items()}
         self.next = session.head["next"]
         self.contents: dict[int, tuple[Finding, blocks.Skeleton]] = {}
-        self.groups: set[tuple[str | None, ...]] = set()
+        self.groups: dict[int, tuple[Any, ...]] = {}
 
     def _group(self, finding: Finding) -> Any:
-        labels = _labels_of(finding)
-        self.groups.add(labels)
-        return _group_row(labels)[0]
+        row = _group_row(_labels_of(finding))
+        self.groups[row[0]] = row
+        return row[0]
 
     def add(self, key: int, finding: Finding, when: int, skeleton: blocks.Skeleton) -> None:
         number = self.next
@@ -114,7 +131,10 @@ class _Changes:
         known = session.head["next"]
         session.insert(schema.findings, [row for row in rows if row[0] >= known])
         session.insert(schema.findings, [row for row in rows if row[0] < known], replace)
-        session.insert(schema.groups, list(map(_group_row, self.groups)), keep)
+        new = {row[_BUCKET] for row in rows if row[0] >= known}
+        session.insert(schema.buckets, [(bucket, *self.started) for bucket in new], _widen)
+        missing = session.absent(schema.groups.c.grp, self.groups)
+        session.insert(schema.groups, [self.groups[group] for group in missing])
         session.insert(schema.rollups, self._rollups(rows), _add_up)
         blocks.write(session, self.contents)
         session.head["next"] = self.next
@@ -124,7 +144,8 @@ def apply(session: Session, entries: Sequence[Entry]) -> list[Finding]:
     """Return the findings that a backfill has closed just now."""
     keys = {f.id: key_of(f.id) for entry in entries for f in entry.raised}
     keys |= {f.id: key_of(f.id) for entry in entries for f, _ in entry.resolved}
-    changes = _Changes(session, set(keys.values()))
+    started = min(entry.earliest for entry in entries), max(entry.latest for entry in entries)
+    changes = _Changes(session, set(keys.values()), started)
     rows, evicted_until, backfilled = changes.rows, session.head["evicted_until"], []
     for entry in entries:
         when, skeleton = round(entry.wall_time * SECOND), (entry.skeleton, entry.spans)

@@ -77,20 +77,17 @@ def _insert_text(dialect: sa.Dialect, table: sa.Table, merge: Merge | None, rows
     statement = (sqlite if dialect.name == "sqlite" else postgresql).insert(table)
     if merge is not None:
         key, values = list(table.primary_key), merge(statement.excluded)
-        if values:
-            statement = statement.on_conflict_do_update(index_elements=key, set_=values)
-        else:
-            statement = statement.on_conflict_do_nothing(index_elements=key)
+        statement = statement.on_conflict_do_update(index_elements=key, set_=values)
     one = f"({', '.join('?' * len(table.c))})"
     return str(statement.compile(dialect=dialect)).replace(one, ", ".join([one] * rows))
 
 
+def _array(values: Collection[int]) -> sa.ColumnElement[Any]:
+    return sa.literal(list(values), postgresql.ARRAY(sa.BigInteger))
+
+
 def replace(new: Any) -> dict[str, Any]:
     return {column.name: column for column in new if not column.primary_key}
-
-
-def keep(new: Any) -> dict[str, Any]:
-    return {}
 
 
 class Session:
@@ -107,9 +104,23 @@ class Session:
     def among(self, column: sa.Column[int], values: Collection[int]) -> sa.ColumnElement[bool]:
         """`IN` with a single parameter, so that the statement is the same for any list."""
         if self._sqlite:
+            return column.in_(sa.select(self._listed(values)))
+        return column == sa.any_(_array(values))
+
+    def absent(self, column: sa.Column[int], values: Collection[int]) -> Sequence[int]:
+        """Return the values that no row has."""
+        value = self._listed(values)
+        return (
+            self.execute(sa.select(value).where(~sa.exists().where(column == value)))
+            .scalars()
+            .all()
+        )
+
+    def _listed(self, values: Collection[int]) -> sa.ColumnElement[int]:
+        if self._sqlite:
             listed = sa.func.json_each(msgspec.json.encode(list(values)).decode())
-            return column.in_(sa.select(sa.column("value")).select_from(listed))
-        return column == sa.any_(sa.literal(list(values), postgresql.ARRAY(sa.BigInteger)))
+            return listed.table_valued("value").c.value
+        return sa.func.unnest(_array(values)).table_valued("value").render_derived().c.value
 
     def insert(
         self, table: sa.Table, rows: Sequence[Sequence[Any]], merge: Merge | None = None

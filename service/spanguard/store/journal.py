@@ -5,6 +5,7 @@ So a slow or absent store delays nothing, and misses nothing until the journal i
 """
 
 from collections import Counter
+from contextlib import suppress
 from typing import Final
 
 import msgspec
@@ -22,6 +23,7 @@ INFO_BURST: Final = 2000
 _MAX_UNSAVED: Final = 8 * 2**20
 # Reading a row takes the event loop about as long as reading this many bytes.
 _LEAST_ROW: Final = 4096
+_ALL_TIME: Final = 2**40
 
 
 class Bone(Struct, array_like=True, gc=False):
@@ -48,6 +50,10 @@ class Entry(Struct, array_like=True, gc=False):
     skeleton: bytes
     # How many spans the trace has, of which the skeleton may show fewer.
     spans: int
+    # The seconds between which the findings' spans started. They say where the store has to look
+    # for the same findings.
+    earliest: int = 0
+    latest: int = _ALL_TIME
 
 
 encode = msgspec.msgpack.Encoder().encode
@@ -113,7 +119,11 @@ class Journal:
         resolved = decisions.resolved if size < self._max_size else []
         if findings := raised + [finding for finding, _ in resolved]:
             skeleton = encode(_skeleton(facts, findings))
-            self.append(Entry(wall_time, raised, resolved, skeleton, len(facts)))
+            entry = Entry(wall_time, raised, resolved, skeleton, len(facts))
+            with suppress(KeyError):
+                starts = [facts[bytes.fromhex(f.span_id)].start // 10**9 for f in findings]
+                entry.earliest, entry.latest = min(starts), max(starts)
+            self.append(entry)
 
     def append(self, entry: Entry) -> None:
         # The store tells a replayed entry from a new one by its time, to the microsecond.

@@ -38,7 +38,7 @@ _MISSING: Final = (f"{LOST.name}/", f"{DETACHED.name}/")
 _log = logging.getLogger(__name__)
 
 
-def _in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
+def in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
     """Unlike an executor's threads, this one cannot keep the process alive if the store hangs."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[T] = loop.create_future()
@@ -72,7 +72,7 @@ class Keeper:
         self._engine = engine
         self._journal = pipeline.journal
         self._counts = counts = pipeline.counts
-        counts[_REPLICA] = self._replica = counts[_REPLICA] or secrets.randbits(62) + 1
+        counts[_REPLICA] = self.replica = counts[_REPLICA] or secrets.randbits(62) + 1
         self._location: Location = postgres_url(settings.store) if settings.store else file
         retention = round(settings.retention * SECOND)
         self._limits = Limits(retention, settings.max_findings, pipeline.budget.findings)
@@ -96,7 +96,9 @@ class Keeper:
 
     def start(self) -> None:
         self._engine.after_checkpoint.append(self._after_checkpoint)
-        self._begin(None)
+        self._engine.checkpoint()
+        if self._round is None:
+            self._begin(None)
 
     async def stop(self, timeout: float = 2.0) -> None:
         """Store what can be stored in the time. The rest stays in the journal."""
@@ -112,7 +114,7 @@ class Keeper:
         if self._round is not None:
             self._round.cancel()
         elif self._store is not None:
-            await asyncio.wait([_in_thread(self._store.close)], timeout=timeout)
+            await asyncio.wait([in_thread(self._store.close)], timeout=timeout)
         self._engine.checkpoint()
 
     # ---- Writing ----
@@ -140,7 +142,8 @@ class Keeper:
 
     async def _write(self, totals: Totals | None) -> None:
         journal, recorded, credited = self._journal, self.recorded, self._credited
-        tidy = totals is not None or not self._tried
+        # The store must know where the counters stood before a crash can forget it.
+        introduce = bool(self._cause)
         unstored, last_row = dict(journal.unstored), journal.last_row
 
         def work() -> tuple[list[Credit], bool]:
@@ -148,14 +151,14 @@ class Keeper:
             store.write((content for _, content in rows), credited)
             if unstored:
                 store.note_unstored(unstored)
-            if totals is not None and totals != recorded:
+            if totals is not None and (introduce or totals != recorded):
                 store.record_totals(totals, recorded)
-            untidy = tidy and store.tidy()
+            untidy = totals is not None and store.tidy()
             return store.credits(credited), untidy
 
         try:
             rows = journal.waiting(_ROUND_SIZE)
-            credits, untidy = await _in_thread(work)
+            credits, untidy = await in_thread(work)
         except Exception as error:
             self._failed(error)
         else:
@@ -181,7 +184,7 @@ class Keeper:
             # SQLAlchemy takes longer to import than the hop takes to start.
             from spanguard.store.findings import Store
 
-            self._store = Store(self._location, self._limits, self._replica)
+            self._store = Store(self._location, self._limits, self.replica)
         return self._store
 
     def _failed(self, error: Exception) -> None:
@@ -229,7 +232,7 @@ class Keeper:
                 if (store := self._store) is None or self.trouble:
                     raise StoreError(self.trouble)
                 await self._readers.acquire()
-                answer = _in_thread(lambda: question(store))
+                answer = in_thread(lambda: question(store))
                 answer.add_done_callback(lambda _: self._readers.release())
                 await asyncio.wait([answer])
                 return answer.result()

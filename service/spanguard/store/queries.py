@@ -58,6 +58,12 @@ def _matching(filters: Filters, buckets: Sequence[int], status: str | None) -> l
     return [*where, sa.or_(sa.false(), *ranges)]
 
 
+def _anywhere(session: Session) -> Condition:
+    """Naming every bucket lets the database use an index."""
+    first, last = session.head["first"] >> BUCKET_BITS, session.head["next"] >> BUCKET_BITS
+    return _F.bucket.in_(range(first, last + 1))
+
+
 def _buckets(session: Session, since: int, until: int) -> Sequence[Any]:
     """Return the rollups of the buckets that reach into a time, the latest first."""
     columns = rollups.c
@@ -107,7 +113,7 @@ def page(session: Session, filters: Filters, limit: int, before: Position | None
 
 
 def detail(session: Session, finding_id: str, since: int) -> Detail | None:
-    query = _LISTED.where(_F.key == key_of(finding_id), _F.seen >= since)
+    query = _LISTED.where(_anywhere(session), _F.key == key_of(finding_id), _F.seen >= since)
     found = _stored(session, session.execute(query).all())
     if not found or found[0].finding.id != finding_id:
         return None
@@ -165,10 +171,8 @@ def lost_calls(
 
     `during` keeps only those that may have run between two seconds.
     """
-    numbers = session.head["first"], session.head["next"]
-    buckets = range(numbers[0] >> BUCKET_BITS, (numbers[1] >> BUCKET_BITS) + 1)
     query = _LISTED.where(
-        _F.bucket.in_(buckets),
+        _anywhere(session),
         session.among(_F.call, set(map(digest, call_ids))),
         *_in_groups(_F.grp + 0, Filters(labels={"kind": [LOST.name]})),
     )

@@ -8,6 +8,7 @@ from spanguard.store.records import HOUR, Limits
 from spanguard.store.schema import (
     BUCKET_BITS,
     blocks,
+    buckets,
     credits,
     findings,
     gaps,
@@ -67,13 +68,14 @@ def _remove_before(session: Session, first: int) -> None:
     bucket = first >> BUCKET_BITS
     session.execute(findings.delete().where(findings.c.number < first))
     if first == head["next"]:
-        for table in (blocks, rollups, groups):
+        for table in (blocks, buckets, rollups, groups):
             session.execute(table.delete())
     else:
         session.execute(blocks.delete().where(blocks.c.block < first >> BLOCK_BITS))
         # The rollups of a bucket that is partly gone stay, and are not used for counts.
         if bucket > head["first"] >> BUCKET_BITS:
-            session.execute(rollups.delete().where(rollups.c.bucket < bucket))
+            for table in (buckets, rollups):
+                session.execute(table.delete().where(table.c.bucket < bucket))
             session.execute(
                 groups.delete().where(~sa.exists().where(rollups.c.grp == groups.c.grp))
             )

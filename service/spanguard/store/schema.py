@@ -2,7 +2,7 @@
 
 Findings are numbered in the order in which they are stored, and leave in that order. A number
 says which `bucket` of the indexes and rollups a finding is in, and which block holds its content.
-Indexes that start with the bucket keep a flood's writes to a few pages.
+Every index starts with the bucket, which keeps a flood's writes to a few pages.
 
 Text from spans is stored as UTF-8 bytes, since PostgreSQL's text cannot hold NUL.
 """
@@ -52,10 +52,12 @@ findings: Final = _table(
     "number",
     "number bucket key grp trace call seen opens closes changed resolved resolution",
 )
-sa.Index("spanguard_by_key", findings.c.key)
+sa.Index("spanguard_by_key", findings.c.bucket, findings.c.key)
 sa.Index("spanguard_by_group", findings.c.bucket, findings.c.resolved, findings.c.grp)
 sa.Index("spanguard_by_trace", findings.c.bucket, findings.c.trace)
 sa.Index("spanguard_by_call", findings.c.bucket, findings.c.call)
+# The seconds between which the spans of a bucket's findings started.
+buckets: Final = _table("buckets", "bucket", "bucket earliest latest")
 blocks: Final = _table("blocks", "block", "block", "findings skeletons")
 groups: Final = _table("groups", "grp", "grp", " ".join(LABELS))
 rollups: Final = _table(
@@ -67,6 +69,14 @@ hours: Final = _table("hours", "hour agent", "hour agent", "content", clustered=
 # The counters of each replica, as far as `hours` includes them.
 replicas: Final = _table("replicas", "replica", "replica seen", "totals")
 credits: Final = _table("credits", "replica number", "replica number seen", "findings")
+
+# A fleet's replicas, with the last of its bulletins that each has answered.
+members: Final = _table("members", "replica", "replica seen answered stopped")
+bulletins: Final = _table("bulletins", "number", "number replica seen", "content")
+# `owner` is a digest of a replica, a tenant and a trace; `key`, of a tenant and a join's key.
+posts: Final = _table("posts", "owner key", "owner key replica seen", "entries")
+sa.Index("spanguard_posts_by_key", posts.c.key)
+sa.Index("spanguard_posts_by_age", posts.c.seen)
 
 
 def digest(text: str) -> int:

@@ -1,0 +1,176 @@
+"""Fills a findings store, then times the API of a real hop on it.
+
+python -m benchmarks.store [--findings N] [--store postgresql://...]
+"""
+
+import argparse
+import gc
+import random
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import structs
+
+from benchmarks.report import hardware
+from spanguard.checks.catalogue import DETACHED, LOST, TRUNCATED, UNCONFIRMED
+from spanguard.hop.budget import Budget
+from spanguard.settings.catalogue import Settings
+from spanguard.store.findings import Store
+from spanguard.store.journal import Bone, Entry, encode
+from spanguard.store.location import postgres_url
+from spanguard.store.records import HOUR, SECOND, Filters, Limits, Totals
+from tests.support.processes import Hop
+from tests.support.rig import findings
+from tests.support.shapes import one_call, trace
+
+TARGET_MS = 200
+AGENTS, TOOLS, VERSIONS, DAYS = 100, 5, 3, 6
+_BATCH = 2000
+_KINDS = (LOST,) * 7 + (DETACHED, TRUNCATED, UNCONFIRMED)
+
+
+def _entries(count: int, now: float) -> Iterator[Entry]:
+    """One finding per trace of five spans, with random ids and times; one in 50 is resolved."""
+    chance = random.Random(0)
+    (model,) = findings(trace(one_call(spanned=False)))
+    for number in range(count):
+        when = now - DAYS * 86400 * (1 - number / count)
+        agent, kind = chance.randrange(AGENTS), chance.choice(_KINDS)
+        tool = f"tool_{agent}_{chance.randrange(TOOLS)}"
+        ids = [chance.randbytes(8) for _ in range(5)]
+        at = sorted(int(when * 1e9) - chance.randrange(5 * 10**9) for _ in range(10))
+        gap = {"gap_start_unix_nano": str(at[5]), "gap_end_unix_nano": str(at[6])}
+        gap |= {"call": f"{ids[2].hex()}/0", "gap_ms": round((at[6] - at[5]) / 1e6, 1)}
+        finding = structs.replace(
+            model,
+            id=chance.randbytes(12).hex(),
+            kind=kind.name,
+            severity=kind.severity,
+            trace_id=chance.randbytes(16).hex(),
+            span_id=ids[1].hex(),
+            run_span_id=ids[1].hex(),
+            service=f"service-{agent // 4}",
+            agent=f"agent-{agent}",
+            tool=tool,
+            call_id=f"call_{chance.randbytes(12).hex()}",
+            message=model.message.replace("search", tool),
+            evidence=model.evidence | gap,
+            service_version=f"1.{number * VERSIONS // count}",
+        )
+        bones = [
+            Bone(ids[0], b"", "POST /chat", "other", at[0], at[9], "", ""),
+            Bone(ids[1], ids[0], f"invoke_agent agent-{agent}", "agent", at[1], at[8], "", ""),
+            Bone(ids[2], ids[1], "chat model", "model", at[4], at[5], "model", ""),
+            Bone(ids[3], ids[1], "GET /session", "other", at[2], at[3], "", ""),
+            Bone(ids[4], ids[1], "chat model", "model", at[6], at[7], "model", ""),
+        ]
+        started = [at[1] // 10**9] * 2
+        yield Entry(when, [finding], [], encode(bones), 5, *started)
+        if number % 50 == 0:
+            yield Entry(when + 0.001, [], [(finding, "late_span")], encode(bones), 5, *started)
+
+
+def fill(data: Path, url: str | None, count: int) -> None:
+    settings, now = Settings(), time.time()
+    budget = Budget(settings.memory_limit, settings.disk_limit)
+    limits = Limits(round(settings.retention * SECOND), count, budget.findings)
+    clock = [now]
+    store = Store(postgres_url(url) if url else data / "findings.db", limits, 1, lambda: clock[0])
+    # A tenth more than fits, so that the end shows the cost with an eviction for each finding.
+    costs: list[float] = []
+    # As in the hop.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 100)
+    batch: list[Entry] = []
+    raised = 0
+    for entry in _entries(count + count // 10, now):
+        batch.append(entry)
+        raised += len(entry.raised)
+        if raised == _BATCH:
+            row, before = encode(batch), time.process_time()
+            store.write([row])
+            costs.append((time.process_time() - before) / _BATCH * 1e6)
+            batch, raised = [], 0
+    for hour in range(DAYS * 24):
+        clock[0] = now - (DAYS * 24 - hour) * HOUR / SECOND
+        counts = dict.fromkeys(("runs/ok/", "runs/violated/", "matched", "lost"), hour + 1.0)
+        totals: Totals = {(f"service-{n // 4}", f"agent-{n}"): counts for n in range(AGENTS)}
+        store.record_totals(totals, {})
+    size = sum(path.stat().st_size for path in data.iterdir())
+    groups = store.summary(Filters(), count).groups
+    stored = sum(group.open + group.resolved for group in groups)
+    store.close()
+    tenth = max(1, len(costs) // 11)
+    first, last, evicting = costs[:tenth], costs[-2 * tenth : -tenth], costs[-tenth:]
+    print(
+        "CPU per stored finding: {:.0f} µs while nearly empty, {:.0f} µs while nearly full, "
+        "{:.0f} µs while evicting".format(*map(statistics.median, (first, last, evicting)))
+    )
+    print(f"Stored: {stored:,} findings in {len(groups):,} groups")
+    if not url:
+        print(f"On disk, with the log: {size / 2**20:.0f} MiB")
+
+
+def measure(hop: Hop) -> bool:
+    sample = hop.get("/api/findings", until="3d", limit=1).raise_for_status().json()
+    one = sample["findings"][0]
+    filters = {
+        "none": {},
+        "common kind, open": {"kind": LOST.name, "status": "open"},
+        "one agent": {"agent": "agent-7"},
+        "one tool and version, resolved": {
+            "tool": "tool_7_1",
+            "service_version": "1.0",
+            "status": "resolved",
+        },
+        "errors, resolved": {"severity": "error", "status": "resolved"},
+        "no match": {"service": "absent"},
+        "from 4 to 1 days ago": {"since": "4d", "until": "1d"},
+        "trace id": {"trace_id": one["trace_id"]},
+        "call id": {"call_id": one["call_id"]},
+    }
+    slowest = 0.0
+
+    def timed(path: str, **params: str | int) -> float:
+        times = []
+        for _ in range(5):
+            before = time.perf_counter()
+            hop.get(f"/api/{path}", **params).raise_for_status()
+            times.append((time.perf_counter() - before) * 1000)
+        return statistics.median(times)
+
+    print("\nMilliseconds over HTTP, the median of five:\n")
+    print("| Filter | List | Deep page of 1,000 | Summary |\n| --- | ---: | ---: | ---: |")
+    for title, params in filters.items():
+        deep = timed("findings", **params, cursor=sample["next_cursor"], limit=1000)
+        times = timed("findings", **params), deep, timed("summary", **params)
+        slowest = max(slowest, *times)
+        print(f"| {title} | {' | '.join(f'{ms:.0f}' for ms in times)} |")
+    print(f"\nOne finding: {timed('findings/' + one['id']):.0f} ms")
+    print(f"Overview: {timed('overview', since='1d'):.0f} ms a day, {timed('overview'):.0f} ms all")
+    return slowest < TARGET_MS
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--findings", type=int, default=1_000_000)
+    parser.add_argument("--store", metavar="URL", help="An empty PostgreSQL database.")
+    arguments = parser.parse_args()
+    print(hardware())
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ("--store", arguments.store) if arguments.store else ()
+        hop = Hop(Path(folder), "--max-findings", str(arguments.findings), *flags)
+        hop.data_dir.mkdir()
+        fill(hop.data_dir, arguments.store, arguments.findings)
+        with hop:
+            met = measure(hop)
+    print(f"Every list and summary under {TARGET_MS} ms: {'yes' if met else 'no'}")
+    return int(not met)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,303 @@
+import random
+import sqlite3
+from collections import Counter
+from contextlib import closing
+
+import pytest
+from msgspec import structs
+
+from spanguard.checks.report import Finding
+from spanguard.settings.load import SettingError
+from spanguard.store import changes, location, queries, retention, schema
+from spanguard.store.findings import Store
+from spanguard.store.journal import Entry, encode
+from spanguard.store.records import HOUR, SECOND, Filters, Limits, StoreError
+from tests.support.rig import Rig, findings
+from tests.support.shapes import one_call, trace
+
+NOW = 1_790_000_000
+DAY = 86400
+(LOST,) = findings(trace(one_call(spanned=False)))
+
+
+def finding(number, **fields):
+    chance = random.Random(number)
+    ids = {"id": chance.randbytes(12).hex(), "trace_id": chance.randbytes(16).hex()}
+    return structs.replace(LOST, **ids | {"call_id": f"call_{number}"} | fields)
+
+
+def started(*found):
+    seconds = [int(f.call_id[5:]) if f.call_id[5:].isdigit() else 0 for f in found]
+    return min(seconds), max(seconds)
+
+
+def raised(at, *found, skeleton=b"skeleton"):
+    return Entry(NOW + at, list(found), [], skeleton, 3, *started(*found))
+
+
+def resolved(at, found, by="late_span"):
+    return Entry(NOW + at, [], [(found, by)], b"later", 4, *started(found))
+
+
+def write(store, *entries, credited=0):
+    store.write([encode(list(entries))], credited)
+
+
+def listed(store, **filters):
+    found, before = [], None
+    while True:
+        page = store.page(Filters(**filters), 7, before)
+        found += page.findings
+        if not page.more:
+            return found
+        before = page.findings[-1].position
+
+
+def states(store):
+    return [(s.finding.call_id, s.resolved_by) for s in listed(store)]
+
+
+@pytest.fixture
+def place(tmp_path):
+    return tmp_path / "findings.db"
+
+
+@pytest.fixture
+def clock():
+    return [NOW + 1000]
+
+
+@pytest.fixture
+def open_store(place, clock):
+    opened = []
+
+    def make(*, most=10**6, size=2**29, replica=1):
+        opened.append(Store(place, Limits(DAY * SECOND, most, size), replica, lambda: clock[0]))
+        return opened[-1]
+
+    yield make
+    for store in opened:
+        store.close()
+
+
+class TestOnAnyDatabase:
+    """The integration tests run these on PostgreSQL too."""
+
+    def test_a_finding_comes_back_as_it_went_in(self, open_store):
+        store = open_store()
+        odd = finding(1, service="a\0b'%s?", agent=None, tool="⚙", call_id="c\0", tenant="t")
+        sibling = finding(2, trace_id=odd.trace_id, tenant="t")
+        write(store, raised(1, odd, sibling), raised(2, finding(3, trace_id=odd.trace_id)))
+        detail = store.detail(odd.id)
+        assert detail.stored == (odd, ((NOW + 1) * SECOND, 0), None, None)
+        assert (detail.skeleton, detail.spans) == (b"skeleton", 3)
+        assert [other.finding for other in detail.related] == [sibling]
+        assert listed(store, labels={"service": [odd.service]}, call_id="c\0") == [detail.stored]
+        assert store.detail(odd.id[:16] + "0" * 8) is None
+
+    def test_a_replay_changes_nothing_but_a_later_raise_reopens(self, open_store):
+        store, one, two = open_store(), finding(1), finding(2)
+        history = [raised(1, one, two), resolved(2, one), resolved(3, two), raised(4, two)]
+        for entry in history:
+            write(store, entry)
+        before = listed(store), store.summary(Filters(), 9), store.detail(one.id)
+        assert states(store) == [("call_2", None), ("call_1", "late_span")]
+        assert before[2].skeleton == b"later"
+        for replay in (history, history[1:3], history[:1]):
+            write(store, *replay)
+            assert (listed(store), store.summary(Filters(), 9), store.detail(one.id)) == before
+
+    def test_queries_agree_with_a_plain_list(self, open_store, monkeypatch):
+        for module in (changes, queries, retention):
+            monkeypatch.setattr(module, "BUCKET_BITS", 4)
+        chance, store, model = random.Random(0), open_store(most=150), {}
+        for step in range(1, 60):
+            entries = []
+            for number in range(step * 5, step * 5 + 5):
+                labels = {name: chance.choice("xy") for name in ("agent", "tool", "tenant")}
+                # Replicas write a little out of order.
+                at = step * 10 + chance.randrange(40)
+                model[number] = [finding(number, **labels), at, "open"]
+                entries.append(raised(at, model[number][0]))
+            closing_one = model[chance.choice(list(model))]
+            closing_one[2] = "resolved"
+            write(store, *entries, resolved(900, closing_one[0]))
+        kept = list(model.items())[-150:]
+        for _ in range(40):
+            labels = {name: [chance.choice("xy")] for name in ("agent", "tenant")}
+            labels = dict(chance.sample(list(labels.items()), chance.randrange(3)))
+            since, until = sorted(chance.sample(range(200, 700), 2))
+            status = chance.choice([None, "open", "resolved"])
+            expected = [
+                (at, number, f, state)
+                for number, (f, at, state) in kept
+                if since <= at < until
+                and status in (None, state)
+                and all(getattr(f, name) in values for name, values in labels.items())
+            ]
+            times = {"since": (NOW + since) * SECOND, "until": (NOW + until) * SECOND}
+            filters = {"labels": labels, "status": status, **times}
+            found = [stored.finding for stored in listed(store, **filters)]
+            assert found == [f for _, _, f, _ in sorted(expected, reverse=True)]
+            sums = Counter()
+            for group in store.summary(Filters(**filters), 99).groups:
+                sums[group.labels[1], group.labels[3], "open"] = group.open
+                sums[group.labels[1], group.labels[3], "resolved"] = group.resolved
+            assert sums == Counter((f.agent, f.tool, state) for _, _, f, state in expected)
+
+    def test_the_oldest_are_evicted_for_good_and_that_is_said(self, open_store):
+        store = open_store(most=100)
+        entries = [raised(number, finding(number)) for number in range(300)]
+        for _ in range(2):
+            write(store, *entries)
+            assert states(store) == [(f"call_{n}", None) for n in range(299, 199, -1)]
+        assert store.page(Filters(), 1).sampled
+        assert not store.page(Filters(since=(NOW + 200) * SECOND), 1).sampled
+
+    def test_sampling_is_said_where_it_matters(self, open_store):
+        store = open_store()
+        store.note_unstored({("tool_span_unconfirmed", "info"): NOW + 5})
+        assert store.summary(Filters(), 1).sampled
+        assert not store.summary(Filters(labels={"kind": ["tool_span_lost"]}), 1).sampled
+        assert not store.summary(Filters(since=(NOW + 6) * SECOND), 1).sampled
+
+    def test_nothing_outlasts_the_retention(self, open_store, clock):
+        store = open_store()
+        write(
+            store, raised(1, finding(1)), raised(500, finding(2)), resolved(501, LOST, "backfill")
+        )
+        store.record_totals({("shop", ""): {"matched": 1}}, {})
+        clock[0] = NOW + DAY + 100
+        assert states(store) == [("call_2", None)]
+        assert not store.page(Filters(), 1).sampled
+        clock[0] += DAY
+        assert not store.tidy()
+        with store.database.reading() as session:
+            tables = schema.metadata.sorted_tables
+            assert [t for t in tables if session.execute(t.select()).all()] == [schema.head]
+        write(store, raised(2 * DAY, finding(3)))
+        assert states(store) == [("call_3", None)]
+
+    def test_a_backfill_is_credited_to_one_replica_until_it_is_counted(self, open_store):
+        first, second, one = open_store(replica=1), open_store(replica=2), finding(1)
+        write(first, raised(1, one))
+        for store in (second, first, second):
+            write(store, resolved(2, one, "backfill"), credited=7)
+        assert first.credits(0) == []
+        assert second.credits(7) == second.credits(7) == [(8, [one])]
+        assert second.credits(8) == []
+
+    def test_one_replica_backfills_at_a_time(self, open_store, clock):
+        first, second = open_store(replica=1), open_store(replica=2)
+        assert [first.lease_backfill(10), second.lease_backfill(10)] == [True, False]
+        clock[0] += 11
+        assert [second.lease_backfill(10), first.lease_backfill(0)] == [True, False]
+        assert [second.lease_backfill(0), first.lease_backfill(10)] == [True, True]
+
+    def test_counters_add_up_over_replicas_hours_and_repeats(self, open_store, clock):
+        first, second, agent = open_store(replica=1), open_store(replica=2), ("shop", "a\0")
+        hour = clock[0] * SECOND // HOUR * HOUR
+
+        def totals(lost, since=1):
+            return {agent: {"lost": lost, "since": since, "last_run": lost}}
+
+        for _ in range(2):
+            first.record_totals(totals(5), {})
+        # What a replica had counted before it met this store belongs to no known hour.
+        second.record_totals(totals(102), totals(100))
+        clock[0] += 3600
+        first.record_totals(totals(6), {})
+        total, hours = first.overview(0, totals(10, since=2), {})[agent]
+        assert total == {"lost": 18, "last_run": 102}
+        assert {at: counts["lost"] for at, counts in hours.items()} == {hour: 7, hour + HOUR: 11}
+
+    def test_the_schema_is_migrated_once_and_a_newer_one_refused(self, open_store, monkeypatch):
+        write(open_store(), raised(1, finding(1)))
+        steps = []
+        with monkeypatch.context() as patch:
+            patch.setattr(schema, "MIGRATIONS", [steps.append])
+            assert states(open_store()) == states(open_store()) == [("call_1", None)]
+        assert len(steps) == 1
+        with pytest.raises(StoreError, match=r"schema version 2.*upgrade"):
+            open_store().tidy()
+
+
+def test_the_file_and_its_log_stay_within_their_size(open_store, place):
+    chance, size = random.Random(0), 4 * 2**20
+
+    def used():
+        return sum(path.stat().st_size for path in place.parent.iterdir())
+
+    def flood(store, numbers):
+        write(store, *(raised(n / 9, finding(n), skeleton=chance.randbytes(4000)) for n in numbers))
+
+    with closing(open_store()) as roomy:
+        flood(roomy, range(1500))
+    assert used() > size
+    store = open_store(size=size)
+    for start in range(1500, 3000, 100):
+        flood(store, range(start, start + 100))
+        assert used() <= size
+    (group,) = store.summary(Filters(), 1).groups
+    assert group.open > 400
+    assert store.page(Filters(), 1).findings[0].finding.call_id == "call_2999"
+
+
+def test_a_damaged_file_is_named_and_replaced_once_it_is_gone(open_store, place):
+    place.write_bytes(b"not a database" * 1000)
+    store = open_store()
+    with pytest.raises(StoreError, match=r"findings\.db: file is not a database; delete"):
+        write(store, raised(1, finding(1)))
+    place.unlink()
+    store.write([b"\xc1 a damaged journal row", encode([raised(1, finding(1))])])
+    assert states(store) == [("call_1", None)]
+
+
+def test_a_failed_write_leaves_nothing_behind(open_store, place):
+    store = open_store()
+    store.tidy()
+    refuse = "BEFORE INSERT ON spanguard_blocks BEGIN SELECT raise(ABORT, 'full'); END"
+    with closing(sqlite3.connect(place)) as other:
+        other.execute(f"CREATE TRIGGER refuse {refuse}")
+        with pytest.raises(StoreError, match="full"):
+            write(store, raised(1, finding(1)))
+    assert store.summary(Filters(), 1).groups == listed(store) == []
+
+
+def test_the_journal_orders_its_entries_and_remembers_what_it_left_out(monkeypatch):
+    monkeypatch.setattr("spanguard.store.journal._MAX_UNSAVED", 1000)
+    rig = Rig()
+    for call in ("c1", "c2", "c3", "c4"):
+        rig.send(trace(one_call(spanned=False, call=call)))
+    rig.wait(60)
+    first, second = (round(entry.wall_time * SECOND) for entry in rig.entries())
+    journal = rig.pipeline.journal
+    assert first < second
+    assert {(entry.earliest, entry.latest) for entry in rig.entries()} == {(NOW, NOW)}
+    assert list(journal.unstored) == [("tool_span_lost", "error")]
+    journal.taken(journal.waiting(2**20), dict(journal.unstored))
+    rig.wait(1)
+    assert (journal.is_ahead, journal.size, rig.entries()) == (False, 0, [])
+
+
+def test_stored_findings_depend_on_this_order_of_fields():
+    """Changing it takes a migration."""
+    assert " ".join(Finding.__struct_fields__) == (
+        "id kind severity trace_id span_id run_span_id service agent tool call_id message evidence "
+        "other_trace_id tenant namespace environment service_version instance scope scope_version"
+    )
+
+
+@pytest.mark.parametrize(
+    "url", ["mysql://u:hunter2@h/d", "postgresql://u:a@hunter2@h/d", "postgres://u:hunter2/a@h/d"]
+)
+def test_a_wrong_url_is_refused_without_being_shown(url):
+    with pytest.raises(SettingError, match="--store") as caught:
+        location.postgres_url(url)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_missing_driver_names_the_extra(monkeypatch):
+    monkeypatch.setattr(location, "find_spec", lambda name: None)
+    with pytest.raises(SettingError, match="`postgres` extra"):
+        location.postgres_url("postgres://h/d")
