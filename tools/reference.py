@@ -74,6 +74,7 @@ def _metrics() -> Iterator[str]:
         "A scraper that accepts OpenMetrics also gets trace ids as exemplars."
     )
     groups = {"Integrity": metrics.INTEGRITY, "Flow": metrics.FLOW, "Health": metrics.HEALTH}
+    groups["Fleet, with `--store` only"] = metrics.FLEET
     for title, group in groups.items():
         yield f"## {title}"
         yield _table(

@@ -32,6 +32,7 @@ _WHY: Final = {
     "within_baseline": "the run was no slower than its runs without tools",
     "sampling": "parts of the trace were sampled differently",
     "hop_trouble": "the hop may itself have missed the span",
+    "split": "another replica has part of the trace",
     "remote_agent": "the agent runs elsewhere",
     "attributes_dropped": "a span that lost attributes may be the one",
     "bare_model_spans": "the service has shown no agent or tool span",
@@ -190,6 +191,10 @@ def _settle(
         if healthy or ruling.rule == "exempted":
             search.claim(declared, found.stray, "matched")
             return "matched"
+        if doubt := case.apart or ("split" if found.stray.unsure else ""):
+            search.claim(declared, found.stray, "matched")
+            _report(case, declared, Ruling("unconfirmed", doubt))
+            return "unconfirmed"
         search.claim(declared, found.stray, "orphaned" if call is None else "detached")
         if call is not None:
             _report_detached(case, declared, call, found)

@@ -23,6 +23,7 @@ def ms(nanoseconds: int) -> float:
 
 class Case:
     __slots__ = (
+        "apart",
         "blind",
         "knowledge",
         "linked",
@@ -43,6 +44,7 @@ class Case:
         policy: Policy,
         knowledge: Knowledge,
         blind: Blind | None,
+        apart: str = "",
     ) -> None:
         self.trace_id = trace_id
         self.tenant = tenant
@@ -50,6 +52,8 @@ class Case:
         self.policy = policy
         self.knowledge = knowledge
         self.blind = blind
+        # Why another replica may have some of the trace's spans, if one may.
+        self.apart = apart
         self.report = Report()
         # Whether any span links to another trace.
         self.linked = False
@@ -69,6 +73,8 @@ class Case:
         """Return why a span's absence within this one would prove nothing, if there is a reason."""
         if self.sampled:
             return "sampling"
+        if self.apart:
+            return self.apart
         return "hop_trouble" if self.blind and self.blind(span.start, span.end) else ""
 
     def look(self, key: bytes) -> Collection[Entry]:

@@ -150,6 +150,8 @@ REASONS: Final = {
     "sampling": "Sample whole traces: their spans carry different `ot=th` thresholds.",
     "hop_trouble": "The hop refused requests, was down, or reached a limit while the run's spans "
     "were due. See its health metrics.",
+    "split": "The trace reached more than one replica. That is usual while replicas change; at "
+    "other times, route by trace id.",
     "check_failed": "A check raised an exception. Please report the hop's log.",
 }
 OUTCOMES: Final = ("matched", "lost", "detached", "unconfirmed", "exempt")

@@ -27,6 +27,8 @@ class Search:
         self._case = case
         self._taken: set[Stray] = set()
         links = {link for fact in case.tree.facts.values() for link in fact.links}
+        if case.apart:
+            links.add(case.trace_id)
         keys = [joins.belonging_to(case.trace_id), *map(joins.in_trace, sorted(links))]
         linked = [s for s in self._strays(keys, None) if s.span_id not in case.tree.facts]
         self._linked = dict.fromkeys(sorted(linked, key=lambda s: (s.start, s.span_id)))

@@ -33,6 +33,8 @@ class Stray(Struct, frozen=True, array_like=True, gc=False, tag=0):
     tool: str
     start: int
     end: int
+    # Whether other spans of its trace, and so its links, may have gone to another replica.
+    unsure: bool = False
 
 
 class Claim(Struct, frozen=True, array_like=True, gc=False, tag=1):
@@ -44,8 +46,17 @@ class Claim(Struct, frozen=True, array_like=True, gc=False, tag=1):
     outcome: str
 
 
-Entry = Stray | Claim
+class Part(Struct, frozen=True, array_like=True, gc=False, tag=2):
+    """A replica's word that it has some of a trace's spans."""
+
+    replica: int
+
+
+Entry = Stray | Claim | Part
 Post = tuple[bytes, Entry]
+
+# Watched by a trace that is to be judged again once the other replicas have answered.
+ANSWERS: Final = b"a"
 
 
 @lru_cache(maxsize=1024)
@@ -87,8 +98,12 @@ def in_trace(trace_id: bytes) -> bytes:
 
 
 def belonging_to(trace_id: bytes) -> bytes:
-    """Strays that link to a trace, or that are part of it but reached another replica."""
+    """Strays that link to a trace."""
     return b"l" + trace_id
+
+
+def parts_of(trace_id: bytes) -> bytes:
+    return b"r" + trace_id
 
 
 def _bucket(process: bytes, size: int, number: int) -> bytes:
@@ -110,6 +125,11 @@ def during(process: bytes, start: int, end: int) -> list[bytes]:
 def claims_on(trace_id: bytes, span_id: bytes = b"") -> bytes:
     """Without a span id: a link into the trace, which vouches for all of its tool spans."""
     return b"c" + trace_id + span_id
+
+
+def is_shared(key: bytes) -> bool:
+    """Whether posts are made under a key. The others stand for what each replica knows itself."""
+    return key[:1] not in b"abs"
 
 
 def service_shown(service: str) -> bytes:

@@ -42,13 +42,14 @@ def judge(
     *,
     final: bool,
     blind: Blind | None = None,
+    apart: str = "",
 ) -> Report:
     """Judge the spans that have arrived. `final` says that no more are expected.
 
     The result depends on which facts there are, not on their order.
     """
     tree = Tree(_with_notes(facts, notes) if notes else facts, final)
-    case = Case(trace_id, tenant, tree, policy, knowledge, blind)
+    case = Case(trace_id, tenant, tree, policy, knowledge, blind, apart)
     report = case.report
     _survey(case)
     ledgers, strays, runless = [], list(tree.strays), list(tree.strays)
@@ -166,7 +167,7 @@ def _judge_run(case: Case, ledger: Ledger, search: Search | None, reported: set[
     calls.settle(case, ledger, search, reported)
     for declared in ledger.pauses:
         search = search or Search(case)
-        if (found := search.find(declared)) and found.by != "link":
+        if (found := search.find(declared)) and found.by != "link" and not case.apart:
             search.claim(declared, found.stray, outcome="orphaned")
     structure.check_times(case, ledger)
     if ledger.left_over:

@@ -45,7 +45,8 @@ def check_times(case: Case, ledger: Ledger) -> None:
     if not outside:
         return
     outside = [fact for fact in outside if fact.start and not fact.traits & BACKFILLED]
-    if (span.tokens_in, span.tokens_out) == total_tokens(ledger.turns) and span.tokens_in > 0:
+    counted = case.apart or (span.tokens_in, span.tokens_out) == total_tokens(ledger.turns)
+    if counted and span.tokens_in > 0:
         # The run has counted these answers, so it had them: their spans were merely closed late.
         latest = span.end + policy.clock_skew
         outside = [f for f in outside if f.role != MODEL or f.start < earliest or f.end > latest]
@@ -132,6 +133,8 @@ def check_siblings(case: Case, ledgers: list[Ledger], runless: list[Fact]) -> se
             # Under a parent that is yet to come, it may belong to an outer run.
             if fact.id in asked or not (direct or fact.id in claimed or fact.id in loose):
                 misplaced.add(fact.id)
+                if case.apart:
+                    continue
                 message = f"{_describe(fact)} is beside its agent span instead of under it."
                 _report(case, catalogue.ORPHANED, fact, run, message, {"rule": "sibling_of_agent"})
     return misplaced

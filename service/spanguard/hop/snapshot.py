@@ -49,6 +49,8 @@ def take_snapshot(engine: Engine, *, store_up: bool) -> Snapshot:
         "store_up": store_up,
         "store_backlog_bytes": pipeline.journal.size,
     }
+    if examiner.peers is not None:
+        gauges |= examiner.peers.metrics(now)
     agents = [
         structs.replace(
             counts,

@@ -112,4 +112,22 @@ HEALTH: Final = (
     _gauge("store_backlog_bytes", (), "Findings in the spool that wait for the store."),
     _gauge("build_info", ("version", "mode"), "Always 1."),
 )
-METRICS: Final = {metric.name: metric for metric in (*INTEGRITY, *FLOW, *HEALTH)}
+FLEET: Final = (
+    _gauge("fleet_up", (), "Whether the latest exchange with the fleet's tables succeeded."),
+    _gauge("fleet_replicas", (), "Replicas whose answer a finding needs, this one included."),
+    _gauge("fleet_backlog", (), "Traces whose posts wait to be shared, and keys yet to be read."),
+    _gauge("fleet_waiting_traces", (), "Traces with a finding that waits for other replicas."),
+    _gauge(
+        "fleet_oldest_wait_seconds",
+        (),
+        "How long the oldest of them has waited. It grows while any replica does not answer.",
+    ),
+    _counter("fleet_posts", (), "Posts shared with other replicas since the start."),
+    _counter("fleet_split_traces", (), "Traces found to have a part on another replica."),
+    _counter(
+        "fleet_unanswered_traces",
+        (),
+        "Traces judged without the other replicas' answers. They are judged again with them.",
+    ),
+)
+METRICS: Final = {metric.name: metric for metric in (*INTEGRITY, *FLOW, *HEALTH, *FLEET)}

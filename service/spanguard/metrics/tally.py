@@ -84,7 +84,7 @@ class Tally:
             counts.runs[key] = counts.runs.get(key, 0) + 1
             counts.matched += verdict.matched
             # Coverage pages, so a span that the hop may itself have missed must not lower it.
-            if verdict.reason != "hop_trouble":
+            if verdict.reason not in ("hop_trouble", "split"):
                 counts.covered_turns += verdict.covered_turns
                 counts.uncovered_turns += verdict.uncovered_turns
             counts.tool_spans += verdict.tool_spans

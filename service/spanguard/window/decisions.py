@@ -39,8 +39,12 @@ def decide(
     grace: float,
     blind: Blind,
     explain: Callable[[Finding], str],
+    cleared: float = math.inf,
 ) -> Decisions:
-    """Update the dossier. `explain` says what made a finding go away."""
+    """Update the dossier. `explain` says what made a finding go away.
+
+    In a fleet, findings that fell due after `cleared` wait for the other replicas' word.
+    """
     counted = dossier.counted
     if not report.findings and not dossier.raised and not dossier.doubts:
         fresh = [verdict for verdict in report.verdicts if verdict.span.id not in counted]
@@ -59,7 +63,11 @@ def decide(
         since = dossier.doubts.get(finding.id, max(dossier.last, dossier.examined))
         # A run that arrived together with a stray gets to claim it first.
         due = since + grace + (_STRAY_LAG if grace and finding.run_span_id is None else 0)
-        if finding.kind in _ABSENCES and finding.id not in replacing and now < due:
+        if finding.kind in _ABSENCES:
+            waits = min(now, cleared) < due
+        else:
+            due, waits = since, cleared < since and finding.severity != "info"
+        if waits and finding.id not in replacing:
             doubts[finding.id] = since
             decisions.pending.append(finding)
             decisions.next_due = min(decisions.next_due, due)

@@ -27,6 +27,8 @@ class Dossier(Struct, array_like=True, gc=False):
     doubts: dict[str, float] = {}
     # The runs whose verdict has been counted.
     counted: set[bytes] = set()
+    # Whether another replica is known to have part of the trace.
+    split: bool = False
 
     def earliest_end(self) -> int:
         return min(map(_end, self.facts.values()), default=0)

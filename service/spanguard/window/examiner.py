@@ -4,8 +4,9 @@ import logging
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Final
+from typing import Final, Protocol
 
+from spanguard.checks.case import Blind
 from spanguard.checks.catalogue import ORPHANED
 from spanguard.checks.judge import judge
 from spanguard.checks.knowledge import Knowledge
@@ -27,6 +28,28 @@ _log = logging.getLogger(__name__)
 Listener = Callable[[Decisions, Dossier], None]
 
 
+class Peers(Protocol):
+    """The other replicas of a fleet."""
+
+    def apart(self, key: bytes, dossier: Dossier, now: float, *, final: bool) -> str:
+        """Return why one of them may have spans of a trace, if one may."""
+
+    def decide(
+        self,
+        key: bytes,
+        dossier: Dossier,
+        report: Report,
+        now: float,
+        grace: float,
+        blind: Blind,
+        explain: Callable[[Finding], str],
+        apart: str,
+    ) -> Decisions:
+        """Decide as a single hop does, once they have had their say."""
+
+    def metrics(self, now: float) -> dict[str, float]: ...
+
+
 class Examiner:
     def __init__(
         self,
@@ -46,6 +69,7 @@ class Examiner:
         self.shelf = Shelf(pages, self.ties)
         self.failures = self.failures_counted = 0
         self.started_at = 0.0
+        self.peers: Peers | None = None
         self._grace = grace
         self._remember = remember
         self._listener = listener
@@ -64,6 +88,8 @@ class Examiner:
         if refused_at is not None and refused_at >= dossier.examined - self._grace:
             dossier.gap_until = max(dossier.gap_until, dossier.latest_end())
         blind = partial(self._is_blind, dossier)
+        peers = self.peers
+        apart = "" if peers is None else peers.apart(key, dossier, now, final=final)
         try:
             report = judge(
                 trace_id_of(key),
@@ -74,6 +100,7 @@ class Examiner:
                 self.knowledge,
                 final=final,
                 blind=blind,
+                apart=apart,
             )
         except Exception as error:
             return self._give_up(key, dossier, error)
@@ -81,7 +108,11 @@ class Examiner:
         if dossier.doubts:
             dossier.doubts = {k: max(since, self.started_at) for k, since in dossier.doubts.items()}
         explain = partial(self._explain, dossier)
-        decisions = decide(dossier, report, now, 0 if final else self._grace, blind, explain)
+        grace = 0 if final else self._grace
+        if peers is None:
+            decisions = decide(dossier, report, now, grace, blind, explain)
+        else:
+            decisions = peers.decide(key, dossier, report, now, grace, blind, explain, apart)
         dossier.examined = now
         self.knowledge.note_services(tenant, report.instrumented)
         for verdict in decisions.verdicts:

@@ -3,10 +3,11 @@
 import heapq
 import math
 from collections import OrderedDict
+from collections.abc import ItemsView
 
 from msgspec import Struct
 
-from spanguard.checks.joins import Post, Stray
+from spanguard.checks.joins import Part, Post, Stray
 from spanguard.checks.knowledge import Knowledge, scoped
 from spanguard.window.held import tenant_name_of
 from spanguard.window.trouble import Trouble
@@ -37,6 +38,12 @@ class Ties:
 
     def get(self, key: bytes) -> Tie | None:
         return self._ties.get(key)
+
+    def items(self) -> ItemsView[bytes, Tie]:
+        return self._ties.items()
+
+    def is_watched(self, scoped_key: bytes) -> bool:
+        return scoped_key in self._watchers
 
     def set(self, key: bytes, tie: Tie | None) -> None:
         """Replace a trace's tie. Posts that it keeps are no news to anybody."""
@@ -101,7 +108,7 @@ class Ties:
             if early and self.size <= size:
                 return
             self._remove(key, quietly=True)
-            if early and tie.posts:
+            if early and not all(isinstance(entry, Part) for _, entry in tie.posts):
                 # The run that would have found this stray must not call it lost; nor must the
                 # stray whose claim this was call itself an orphan.
                 self._trouble.refused_at = now

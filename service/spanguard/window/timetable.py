@@ -7,12 +7,17 @@ from typing import Final
 from spanguard.window.held import Trace
 
 SLOTS_PER_SECOND: Final = 50
+_PRUNE_EVERY: Final = 32
+_PRUNE_ABOVE: Final = 10_000
 
 
 class Timetable:
     def __init__(self) -> None:
         self._slots: dict[int, list[Trace]] = {}
         self._order: list[int] = []
+        self._takes = 0
+        # The fewest entries that there have been since the stale ones were last removed.
+        self._fewest = 0
 
     def slot(self, when: float) -> tuple[float, list[Trace]]:
         """Return the first slot at or after a time: its own time, and the list to append to."""
@@ -34,9 +39,22 @@ class Timetable:
 
     def take(self, most: int) -> tuple[float, list[Trace]]:
         """Remove entries from the earliest slot."""
+        self._takes += 1
+        if self._takes % _PRUNE_EVERY == 0:
+            self._prune()
         due, traces = self.next_due, self._slots[self._order[0]]
         if len(traces) > most:
             taken = traces[:most]
             del traces[:most]
             return due, taken
         return due, self._slots.pop(heapq.heappop(self._order))
+
+    def _prune(self) -> None:
+        """Traces that leave early stay here until their slot, outside the window's budget."""
+        entries = sum(map(len, self._slots.values()))
+        if entries > self._fewest * 5 // 4 + _PRUNE_ABOVE:
+            for number, traces in self._slots.items():
+                due = number / SLOTS_PER_SECOND
+                traces[:] = [trace for trace in traces if trace.due == due]
+            self._fewest = entries = sum(map(len, self._slots.values()))
+        self._fewest = min(self._fewest, entries)

@@ -127,10 +127,15 @@ class Window:
             roles = {fact.role for fact in dossier.facts.values()}
             trace.rest_until = now + len(dossier.facts) * _REST_PER_FACT
             if TOOL in roles and AGENT not in roles and MODEL not in roles:
-                self._facts -= len(dossier.facts)
-                self.examiner.examine(trace.key, dossier, now)
-                self._facts += len(dossier.facts)
-                self._unsaved[trace.key] = trace
+                self.preview(trace, now)
+
+    def preview(self, trace: Trace, now: float) -> None:
+        """Judge a trace ahead of its time, for the sake of its posts. Its spans stay."""
+        if (dossier := trace.dossier) is not None:
+            self._facts -= len(dossier.facts)
+            self.examiner.examine(trace.key, dossier, now)
+            self._facts += len(dossier.facts)
+            self._unsaved[trace.key] = trace
 
     def _open(self, trace: Trace, now: float) -> Dossier:
         dossier = trace.dossier = self.examiner.recall(trace.key, now)

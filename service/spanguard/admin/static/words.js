@@ -34,6 +34,7 @@ const RULES = {
   sampling: "Parts of the trace were sampled differently, so the span may be rightly absent.",
   attributes_dropped: "A span that lost its attributes may be the one.",
   hop_trouble: "The hop was down, refusing or at a limit, so it may itself have missed the span.",
+  split: "Another replica has part of the trace, so the span or its link may be there.",
   joined_by_call_id: "A tool span in another trace carries this call's id, and no link joins the traces.",
   joined_by_time: "A span of this tool ran in the same process during the call, in another trace, with no link.",
   sibling_of_agent: "The tool span shares its parent with an agent span that was still open.",
@@ -70,6 +71,7 @@ const REASONS = {
   attributes_dropped: "Attributes were dropped",
   sampling: "Sampling differs within traces",
   hop_trouble: "The hop had trouble",
+  split: "Traces reach several replicas",
   check_failed: "A check failed",
 };
 
