@@ -263,16 +263,15 @@ class AgentRun:
     def _account(self, *, failed: bool) -> list[Call]:
         """Excuse what rightly has no span yet. Return the calls with neither span nor skip."""
         declared = self._declared
-        live = [flight.call for flight in self._flights.left]
         for call in self._dropped:
             self._excuse(call, "never_called")
-        for call in live[:MAX_CALLS]:
-            self._excuse(call, "in_flight")
+        for flight in self._flights.left[:MAX_CALLS]:
+            self._excuse(flight.call, "in_flight")
         if declared is None or self._overflowed:
             return []
         missing = uncovered(declared, stand_in(self._started, self._agents, self._skipped))
         if failed:
-            for call in uncovered(missing, stand_in((), (), [*self._dropped, *live])):
+            for call in missing:
                 self._excuse(call, "run_failed")
         return missing
 
@@ -283,7 +282,7 @@ class AgentRun:
     def _write_calls(self) -> None:
         span = self.span
         # A call whose excuse is missing, or was dropped by the SDK, would look lost.
-        if self._declared is None or self._overflowed or getattr(span, "dropped_events", 0):
+        if self._declared is None or self._overflowed or getattr(span, "dropped_events", False):
             return
         if span.is_recording() and _OUTPUT not in (getattr(span, "attributes", None) or ()):
             span.set_attribute(_OUTPUT, as_messages(self._declared))
