@@ -1,0 +1,1 @@
+"""Three ways to break an agent's trace, and the fix for each."""
