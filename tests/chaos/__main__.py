@@ -3,6 +3,7 @@
 import argparse
 import os
 import random
+import signal
 import sys
 import tempfile
 import time
@@ -53,6 +54,8 @@ def main() -> int:
     arguments = parser.parse_args()
     if unknown := set(arguments.scenarios) - SCENARIOS.keys():
         parser.error(f"no scenario {min(unknown)!r}; there are {', '.join(SCENARIOS)}")
+    # Unwinding ends the processes that a scenario has started.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     violated = [
         f"{name}: {promise}"
         for name in arguments.scenarios or SCENARIOS

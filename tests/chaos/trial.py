@@ -22,6 +22,7 @@ MIB = 2**20
 # The Collector's time limit for a call, and a generous one for a liveness probe.
 _HEALTH_LIMIT = 5
 _PATIENCE = 400
+_PRESSURES = ("overload", "memory", "disk")
 
 T = TypeVar("T")
 
@@ -212,7 +213,7 @@ class Bed:
         trial.say("findings", {kind: number for (kind, _), number in found.items()} or 0)
         trial.say("runs judged", f"{runs:,}, of which {unsure:,} inconclusive")
         # Once spans were turned away, a run may be inconclusive and its call unconfirmed (`info`).
-        refused = sum(self.count("requests_refused_total", reason=r) for r in ("disk", "memory"))
+        refused = sum(self.count("requests_refused_total", reason=r) for r in _PRESSURES)
         tolerated = "info" if refused or self.sender.given_up else ""
         false = [k for k, severity in found if k != true_findings and severity != tolerated]
         trial.expect(not false, "nothing is blamed")

@@ -30,7 +30,7 @@ def test_replaying_part_of_a_trace_does_not_make_it_look_broken(tmp_path):
     straggler = trace(span("GET", 0, 9, span("query", 1, 5)))[:1]
     rig.send(spans[1:2])
     rig.send(spans[:1] + spans[2:] + straggler)
-    rig.wait(3)
+    rig.wait(2.5)
     rig.crash()
     rig.wait(100)
     assert (rig.raised(), rig.verdicts(), rig.flow()) == ([], {"ok": 1}, (5, 5, 0))

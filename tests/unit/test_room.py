@@ -1,5 +1,6 @@
 """Under pressure spans leave early, and then senders are refused, within the limits."""
 
+import asyncio
 import random
 from contextlib import closing, suppress
 from types import SimpleNamespace
@@ -9,11 +10,14 @@ import pytest
 
 from spanguard.forward.outcome import Answer, Outcome
 from spanguard.hop.budget import MIB
+from spanguard.hop.gate import MAX_WAIT, TURN, Gate
 from spanguard.hop.room import Room
 from spanguard.otlp.errors import TooLarge, Unavailable
 from spanguard.otlp.signals import LOGS, TRACES
 from spanguard.otlp.tenants import NO_TENANT, tenant_of
 from spanguard.spool.folder import Folder
+from spanguard.window.held import Trace
+from spanguard.window.timetable import Timetable
 from tests.support.rig import Rig
 from tests.support.shapes import chat, missing, one_call, request, span, trace
 
@@ -154,3 +158,73 @@ def test_an_idle_tenant_gives_its_place_to_a_new_one(hop):
         room.check(TRACES, tenant("d"), 1, 1)
     rig.wait(61)
     room.check(TRACES, tenant("d"), 1, 1)
+
+
+def test_high_memory_that_does_not_grow_leaves_the_window_alone(hop, memory):
+    rig, room = hop
+    memory.rss = 420 * MIB
+    rig.wait(1)
+    room.measure()
+    rig.send(trace(one_call())[:1])
+    rig.wait(1)
+    room.measure()
+    assert rig.pipeline.counts["spans_left_early"] == 0
+
+
+def test_facts_go_when_there_are_no_spans_left_to_shed(hop, memory):
+    rig, room = hop
+    rig.send(trace(one_call()))
+    rig.wait(3)
+    assert len(rig.pipeline.examiner.shelf.index) == 1
+    memory.rss = 460 * MIB
+    room.measure()
+    assert len(rig.pipeline.examiner.shelf.index) == 0
+
+
+def test_traces_that_left_early_do_not_pile_up_in_the_timetable():
+    timetable, gone = Timetable(), [Trace(b"", [], 0, 0, 0) for _ in range(20_000)]
+    timetable.add(staying := Trace(b"staying", [], 0, 0, 0), 30)
+    for early in gone:
+        timetable.add(early, 30)
+        early.due = -1
+    for _ in range(32):
+        timetable.add(Trace(b"", [], 0, 0, 0), 1)
+        timetable.take(128)
+    assert timetable.take(128) == (30, [staying])
+
+
+class TestGate:
+    def outcomes(self, sizes, *, memory=100 * MIB, waited=0):
+        """Return in which turn of the loop each request is let in, or why it is not."""
+
+        async def all_at_once():
+            loop, gate, turn = asyncio.get_running_loop(), Gate(memory), 0
+
+            async def one(size):
+                try:
+                    await gate.enter(size, loop.time() - waited)
+                except Unavailable as refusal:
+                    return refusal.reason
+                gate.spend(size, 1)
+                return turn
+
+            requests = asyncio.gather(*map(one, sizes))
+            while not requests.done():
+                await asyncio.sleep(0)
+                turn += 1
+            return requests.result()
+
+        return asyncio.run(all_at_once())
+
+    def test_small_requests_share_a_turn(self):
+        assert self.outcomes([1000] * 100) == [0] * 100
+
+    def test_large_requests_each_have_their_own_in_order(self):
+        turns = self.outcomes([TURN] * 5)
+        assert turns == sorted(set(turns))
+
+    def test_one_that_would_be_answered_too_late_is_refused(self):
+        assert self.outcomes([TURN] * 2, waited=MAX_WAIT + 1) == [0, "overload"]
+
+    def test_those_that_wait_fit_their_memory(self):
+        assert self.outcomes([TURN] * 4, memory=2 * TURN)[3] == "overload"

@@ -14,6 +14,7 @@ from typing import Final
 
 from spanguard.forward.dispatcher import Dispatcher
 from spanguard.forward.outcome import Sender
+from spanguard.hop.gate import Gate
 from spanguard.hop.pipeline import Pipeline, Request
 from spanguard.hop.room import Room
 from spanguard.otlp.errors import Unavailable
@@ -48,6 +49,7 @@ class Engine:
     ) -> None:
         self.pipeline = pipeline
         self.room = room
+        self.gate = Gate(pipeline.budget.incoming)
         self.accepting = False
         self.writable = True
         self._failed_at = -math.inf
@@ -95,6 +97,7 @@ class Engine:
         self._waiting.append((request, future))
         self._waiting_size += len(request.body)
         self.room.took(len(request.body))
+        self.gate.spend(len(request.body), request.items)
         if self._waiting_size > self.pipeline.budget.outgoing // 4:
             self._store()
         elif self._commit is None:

@@ -38,6 +38,7 @@ from spanguard.window.dossier import Dossier
 from spanguard.window.examiner import Examiner
 from spanguard.window.footprints import Footprints, Slots
 from spanguard.window.held import Receipt
+from spanguard.window.shelf import KEY_WEIGHT
 from spanguard.window.window import Waits, Window
 
 # How long released spans wait for others to share their batch.
@@ -49,7 +50,9 @@ _EXPORT_DELAY: Final = 10.0
 _RESTART_GRACE: Final = 0.5
 # A larger request enters the window in slices of this many spans, with room made in between.
 _SLICE: Final = 4096
-_CARRY_EVERY: Final = 5.0
+_SHED_STEP: Final = 2**20
+# Until its stragglers are carried, a crash sends the whole of a request again.
+_CARRY_EVERY: Final = 1.0
 _SAVE_KNOWLEDGE_EVERY: Final = 10.0
 _log = logging.getLogger(__name__)
 
@@ -224,7 +227,7 @@ class Pipeline:
 
     def _fit(self) -> None:
         if self.window.size > self.budget.window:
-            self.shed(self.budget.window * 9 // 10)
+            self.shed(self.budget.window - _SHED_STEP)
         self.spill()
 
     def spill(self) -> None:
@@ -246,14 +249,21 @@ class Pipeline:
         """A request that may have held spans was turned away."""
         self.examiner.trouble.refused_at = self.now
 
-    def shed(self, size: int) -> None:
-        self.counts["spans_left_early"] += self._shrink(size)
+    def shed(self, size: int, most: float = math.inf) -> None:
+        """Let spans leave until the window fits a size, or about `most` of them have left."""
+        self.counts["spans_left_early"] += self._shrink(size, most)
 
-    def _shrink(self, size: int) -> int:
+    def forget(self) -> None:
+        """Give up half of what is remembered."""
+        examiner = self.examiner
+        memory = (len(examiner.shelf.index) * KEY_WEIGHT + examiner.ties.size) // 2
+        examiner.trim(self.now, self._wall_clock(), memory, self.budget.remembered_disk)
+
+    def _shrink(self, size: int, most: float = math.inf) -> int:
         """Go in steps, since spans that leave are copied before their originals are freed."""
         window, left = self.window, 0
-        while window.traces and window.size > size:
-            left += window.shrink(max(size, window.size - self.budget.outgoing), self.now)
+        while window.traces and window.size > size and left < most:
+            left += window.shrink(max(size, window.size - _SHED_STEP), self.now)
             self.spill()
         return left
 

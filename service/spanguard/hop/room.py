@@ -18,6 +18,9 @@ from spanguard.spool.folder import Folder
 # Shares of the memory limit: above the first spans leave early, above the second intake stops.
 _SHED_AT: Final = 0.8
 _REFUSE_AT: Final = 0.88
+_GROWTH: Final = 0.02
+# Each span that leaves is judged, and the loop does nothing else meanwhile.
+_SHED_SPANS: Final = 4096
 # A lane may use this many times what is still free. So one stuck tenant leaves a quarter of the
 # disk to the others, and logs or metrics that the downstream does not take leave most of it.
 _TRACES_SHARE: Final = 3.0
@@ -56,7 +59,8 @@ class Room:
         self._max_tenants = max_tenants
         self._tenants: dict[Tenant, float] = {}
         self._process = psutil.Process()
-        self._resident = 0
+        # Resident bytes now, and the fewest since spans were last shed.
+        self._resident = self._settled = 0
         # What the disk can take once everything in the inbox has been moved. It can be negative.
         self._spare = 0
         # The budget, with the disk that is really there if that is less than the limit.
@@ -77,8 +81,11 @@ class Room:
             self._taken, self._measured_at = 0, pipeline.now
         self._measure_disk()
         if self._spare < pipeline.inbox.size:
-            pipeline.shed(pipeline.window.size * 3 // 4)
+            self._shed()
         self._measure_memory()
+
+    def _shed(self) -> None:
+        self._pipeline.shed(self._pipeline.window.size * 3 // 4, _SHED_SPANS)
 
     def _measure_disk(self) -> None:
         pipeline, spool = self._pipeline, self._pipeline.spool
@@ -97,12 +104,19 @@ class Room:
     def _measure_memory(self, expected: int = 0) -> None:
         pipeline, limit = self._pipeline, self._pipeline.budget.memory
         self._resident, self._unmeasured = self._process.memory_info().rss, 0
-        if self._resident + expected > limit * _SHED_AT and pipeline.now > self._trimmed_at + 0.2:
+        self._settled = min(self._settled, self._resident)
+        # Freed objects seldom give their memory back, but it is used again. So a high figure that
+        # does not grow is no reason to shed, or the window would stay empty for good.
+        mark = min(max(limit * _SHED_AT, self._settled + limit * _GROWTH), limit * _REFUSE_AT)
+        if self._resident + expected > mark and pipeline.now > self._trimmed_at + 0.2:
             self._trimmed_at = pipeline.now
             _return_memory()
-            if self._process.memory_info().rss + expected > limit * _SHED_AT:
-                pipeline.shed(pipeline.window.size * 3 // 4)
-            self._resident = self._process.memory_info().rss
+            wanted = self._process.memory_info().rss + expected
+            if wanted > limit * _REFUSE_AT and pipeline.window.size < pipeline.budget.outgoing:
+                pipeline.forget()
+            if wanted > mark:
+                self._shed()
+            self._resident = self._settled = self._process.memory_info().rss
 
     def check(self, signal: Signal, tenant: Tenant, size: int, memory: int) -> None:
         """Raise unless there is room for `size` bytes on disk, and `memory` while parsing them."""
@@ -112,11 +126,12 @@ class Room:
         self._tenants[tenant] = pipeline.now
         if memory > budget.request:
             raise TooLarge(_NEVER.format("--memory-limit"))
+        # The request's own bytes are resident already.
+        memory -= size
         self._unmeasured += memory
         if self._unmeasured > budget.memory // 64:
             self._measure_memory(memory)
-        # The request's own bytes are resident already.
-        if self._resident + memory - size > budget.memory * _REFUSE_AT or (
+        if self._resident + memory > budget.memory * _REFUSE_AT or (
             pipeline.outbox.changes.size > budget.outgoing * 4
         ):
             raise Unavailable("the hop is at its --memory-limit; try again shortly", "memory")

@@ -73,5 +73,5 @@ class Unavailable(Refusal):
 
 REFUSAL_REASONS = (
     *("malformed", "too_large", "unsupported", "unauthenticated", "slow_client"),
-    *("tenants", "memory", "disk", "shutdown", "internal"),
+    *("tenants", "overload", "memory", "disk", "shutdown", "internal"),
 )

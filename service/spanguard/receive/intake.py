@@ -38,6 +38,7 @@ class Intake:
         self.max_size = settings.max_request_size
         self.timeout = float(settings.client_timeout)
         self.memory = engine.pipeline.budget.incoming
+        self.gate = engine.gate
         self._engine = engine
         self._token = settings.intake_token
         names = (name.strip().lower() for name in settings.tenant_headers.split(","))

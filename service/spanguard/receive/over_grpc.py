@@ -68,9 +68,17 @@ def _handler(
     intake: Intake, turnstile: Turnstile, signal: Signal
 ) -> Callable[[Any, Context], Awaitable[bytes]]:
     async def read(context: Context) -> bytes:
+        async def in_turn() -> object:
+            # Still inside the turnstile, so that other messages wait unread.
+            message = await context.read()
+            if isinstance(message, bytes):
+                await intake.gate.enter(len(message), arrived)
+            return message
+
+        arrived = asyncio.get_running_loop().time()
         try:
             async with asyncio.timeout(intake.timeout):
-                body = await turnstile.read(context.read)
+                body = await turnstile.read(in_turn)
         except TimeoutError:
             raise Unavailable("the request took too long to arrive", "slow_client") from None
         if isinstance(body, bytes):

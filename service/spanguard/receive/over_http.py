@@ -102,6 +102,7 @@ class HttpIntake:
                     if size > intake.max_size:
                         raise too_large(intake.max_size)
                     if not message["more_body"]:
+                        await intake.gate.enter(size, asyncio.get_running_loop().time())
                         return b"".join(pieces)
                     if self._reading > intake.memory and self._reading > size * 3 // 2:
                         raise Unavailable("the hop is busy; try again shortly", "memory")

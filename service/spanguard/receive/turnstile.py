@@ -11,7 +11,7 @@ _MOST: Final = 8
 # A sender that stalls gives up its turn after this long, so that it holds up nobody else.
 _TURN: Final = 0.5
 # Well within the 5 s that the Collector allows a call.
-_MAX_WAIT: Final = 3.0
+_MAX_WAIT: Final = 2.0
 
 Body = TypeVar("Body")
 
@@ -33,7 +33,7 @@ class Turnstile:
         deadline = loop.time() + _MAX_WAIT
         while self._reading and not self._has_room(loop.time()):
             if loop.time() > deadline:
-                raise Unavailable("the hop is busy; try again shortly", "memory")
+                raise Unavailable("the hop is busy; try again shortly", "overload")
             self._queue.append(turn := loop.create_future())
             await asyncio.wait([turn], timeout=_TURN)
             turn.cancel()

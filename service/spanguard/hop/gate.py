@@ -1,0 +1,70 @@
+"""Shares the event loop out among requests, and refuses those that would be answered too late.
+
+Without it an overloaded hop works through requests whose senders have already given up, and
+does all that work again when they retry. Meanwhile no timer fires and no health check is answered.
+"""
+
+import asyncio
+from collections import deque
+from typing import Final
+
+from spanguard.otlp.errors import Unavailable
+
+# The work in one turn of the loop, in bytes. The last request may go beyond it.
+TURN: Final = 3 * 2**20
+_ITEM_WEIGHT: Final = 500
+# Since a request arrived. The Collector allows 5 s in all.
+MAX_WAIT: Final = 2.5
+
+
+def _busy() -> Unavailable:
+    return Unavailable("the hop is overloaded; try again shortly", "overload")
+
+
+class Gate:
+    def __init__(self, memory: int) -> None:
+        """`memory` bounds the requests that wait."""
+        self._memory = memory
+        self._loop = asyncio.get_running_loop()
+        self._spent = 0
+        # The latest request's work per byte, as a guess at those that are not parsed yet.
+        self._density = 1.0
+        self._next_turn: asyncio.Handle | None = None
+        self._queue: deque[tuple[asyncio.Future[None], int, float]] = deque()
+        self._queued = 0
+
+    async def enter(self, size: int, arrived: float) -> None:
+        """Wait until a request that has been read may be handled. `arrived` is the loop's time."""
+        if self._spent < TURN and not self._queue:
+            return
+        if self._queue and self._queued + size > self._memory:
+            raise _busy()
+        self._queue.append((turn := self._loop.create_future(), size, arrived))
+        self._queued += size
+        await turn
+
+    def spend(self, size: int, items: int) -> None:
+        work = size + items * _ITEM_WEIGHT
+        self._spent += work
+        self._density = work / max(1, size)
+        self._schedule()
+
+    def _schedule(self) -> None:
+        if self._next_turn is None:
+            self._next_turn = self._loop.call_soon(self._turn)
+
+    def _turn(self) -> None:
+        self._next_turn, self._spent, let_in = None, 0, 0
+        too_late = self._loop.time() - MAX_WAIT
+        while self._queue and let_in * self._density < TURN:
+            turn, size, arrived = self._queue.popleft()
+            self._queued -= size
+            if turn.cancelled():
+                continue
+            if arrived < too_late:
+                turn.set_exception(_busy())
+            else:
+                turn.set_result(None)
+                let_in += size
+        if self._queue:
+            self._schedule()
