@@ -1,0 +1,1 @@
+"""Joins traces across replicas that share a PostgreSQL store."""
