@@ -14,6 +14,7 @@ from importlib.metadata import PackageNotFoundError
 from pathlib import Path
 
 from benchmarks import report
+from benchmarks.chart import chart
 from benchmarks.load import Refused
 from benchmarks.measure import Cell, measure
 from benchmarks.rows import ROWS
@@ -41,6 +42,7 @@ def _arguments() -> argparse.Namespace:
         help="send N times as many spans, at the same rate",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every figure here")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw an SVG chart here")
     parser.add_argument(
         "--wrap",
         default="",
@@ -96,6 +98,8 @@ def main() -> int:
     print(f"{report.hardware()}. {', '.join(f'{s.title} {versions[s.name]}' for s in subjects)}.")
     if failures or notes:
         print("", *(f"- {line}" for line in failures + notes), sep="\n")
+    if arguments.chart:
+        arguments.chart.write_text(chart(rows, subjects, cells))
     if arguments.json:
         document = {
             "hardware": report.hardware(),

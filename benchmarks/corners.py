@@ -1,0 +1,188 @@
+"""Times what users wait for, at its usual size and at ten times that.
+
+Each line gives both figures and their ratio, which shows whether cost grows faster than input.
+"""
+
+import argparse
+import asyncio
+import statistics
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from benchmarks import report
+from benchmarks.load import offer
+from benchmarks.measure import once_idle
+from benchmarks.rows import ROWS
+from tests.support.processes import Hop, free_port, http
+from tests.support.shapes import agent, request, trace
+from tests.support.sink import CountingSink
+from tests.support.traffic import Replay, synthetic
+
+MIB = 2**20
+MIXED = ROWS["mixed-grpc"]
+# A title, a unit, and the figures at the usual size and at ten times that.
+Line = tuple[str, str, float, float | None]
+
+
+def _timed(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def _median(action: Callable[[], object], times: int = 5) -> float:
+    return statistics.median(_timed(action) for _ in range(times))
+
+
+def _send(hop: Hop, replay: Replay, spans: float, rate: float, connections: int = 4):
+    laps = max(1, round(spans / replay.spans_per_lap))
+    interval = replay.spans_per_lap / replay.requests_per_lap / rate
+    bodies = list(replay.bodies(laps))
+    return asyncio.run(
+        offer(replace(MIXED, connections=connections), hop.url("grpc"), bodies, interval)
+    )
+
+
+@contextmanager
+def _watched(hop: Hop) -> Iterator[None]:
+    """Scrape, and load what the page loads, once a second."""
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(1):
+            for path in ("/metrics", "/api/overview", "/api/summary", "/api/findings"):
+                hop.get(path).raise_for_status()
+
+    (thread := threading.Thread(target=watch)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def latency(folder: Path) -> Iterator[Line]:
+    replay = Replay(synthetic())
+    sink = CountingSink(folder)
+    with sink, Hop(folder, "--forward", sink.url("grpc"), "--forward-protocol", "grpc") as hop:
+        once_idle(hop)
+        most = 300_000 / _send(hop, replay, 300_000, 1e9).seconds
+        hop.wait_until(lambda: hop.metric("spanguard_spans_held") == 0)
+        yield "Spans per second with senders that never pause", "", most, None
+        with _watched(hop):
+            waits = sorted(_send(hop, replay, most * 10, most / 2).latencies)
+    for name, share in (("median", 0.5), ("p99", 0.99)):
+        wait = waits[int(len(waits) * share)] * 1000
+        yield (
+            f"Acknowledgement at half of that, scraped and with the page in use: {name}",
+            "ms",
+            wait,
+            None,
+        )
+
+
+def start(folder: Path) -> Iterator[Line]:
+    hop, times = Hop(folder), []
+    for _ in range(5):
+        times.append(_timed(hop.start))
+        hop.terminate()
+    yield "Time to ready", "s", statistics.median(times), None
+    with hop:
+        before = once_idle(hop)
+        time.sleep(15)
+        yield "Idle CPU", "% of a core", (hop.cpu_seconds() - before) / 0.15, None
+        yield "Idle memory", "MiB", hop.peak_rss() / MIB, None
+
+
+def restart(folder: Path) -> Iterator[Line]:
+    replay, figures = Replay(synthetic()), []
+    nowhere = f"http://127.0.0.1:{free_port()}"
+    for size in (150 * MIB, 1500 * MIB):
+        with Hop(folder / str(size), "--forward", nowhere) as hop:
+            while hop.metric("spanguard_disk_used_bytes") < size - 40 * MIB:
+                _send(hop, replay, 50_000, 1e9)
+            hop.kill()
+            figures.append(_timed(hop.start))
+    yield "Time to ready after a crash with 150 MiB in the spool", "s", *figures
+
+
+def _check(file: Path) -> tuple[float, float]:
+    """Return seconds and peak MiB."""
+    command = [Path(sysconfig.get_path("scripts"), "spanguard"), "check", "--format", "json", file]
+    started, peak = time.perf_counter(), 0
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    while child.poll() is None:
+        status = Path(f"/proc/{child.pid}/status").read_text()
+        peak = max(peak, int((status.partition("VmHWM:")[2].split() or [0])[0]))
+        time.sleep(0.005)
+    if child.returncode:
+        sys.exit(f"check exited {child.returncode} on healthy traffic")
+    return time.perf_counter() - started, peak / 1024
+
+
+def check(folder: Path) -> Iterator[Line]:
+    file = folder / "traces.jsonl"
+
+    def fill(replay: Replay, size: int) -> None:
+        with file.open("wb") as out:
+            while out.tell() < size:
+                out.writelines(body + b"\n" for body in replay.bodies())
+
+    small = []
+    for spans in (50, 500):
+        fill(Replay(synthetic(spans), as_json=True), 1)
+        small.append(statistics.median(_check(file)[0] for _ in range(5)))
+    yield "`check` on 50 spans", "s", *small
+    large, replay = [], Replay(synthetic(), as_json=True)
+    for size in (10**8, 10**9):
+        fill(replay, size)
+        large.append(_check(file))
+    yield "`check` on 100 MB of JSON lines", "s", large[0][0], large[1][0]
+    yield "Its peak memory", "MiB", large[0][1], large[1][1]
+
+
+def metrics(folder: Path) -> Iterator[Line]:
+    figures = []
+    for cap in (500, 5000):
+        with Hop(folder / str(cap), "--mode", "observe", "--max-agents", str(cap)) as hop:
+            runs = [sent for n in range(cap + 10) for sent in trace(agent(0, 9, name=f"agent-{n}"))]
+            headers = {"content-type": "application/x-protobuf"}
+            http.post(
+                hop.url("http/protobuf") + "/v1/traces", content=request(runs), headers=headers
+            )
+            hop.wait_until(lambda hop=hop: b'agent="_other"' in hop.get("/metrics").content)
+            once_idle(hop)
+            figures.append(_median(partial(hop.get, "/metrics")) * 1000)
+    yield "`/metrics` at the cap of 500 agents", "ms", *figures
+
+
+CORNERS = {corner.__name__: corner for corner in (start, latency, restart, check, metrics)}
+
+
+def _figure(value: float, unit: str) -> str:
+    return f"{value:,.{0 if value >= 10 else 2}f} {unit}".strip()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.corners", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=list(CORNERS), default=list(CORNERS))
+    print("| What | Measured | At ten times the size | Ratio |\n| --- | ---: | ---: | ---: |")
+    for name in parser.parse_args().only:
+        with tempfile.TemporaryDirectory(prefix="spanguard-bench-") as folder:
+            for title, unit, usual, tenfold in CORNERS[name](Path(folder)):
+                more = f"{_figure(tenfold, unit)} | {tenfold / usual:.1f}x" if tenfold else "| "
+                print(f"| {title} | {_figure(usual, unit)} | {more} |", flush=True)
+    print(f"\n{report.hardware()}.")
+
+
+if __name__ == "__main__":
+    main()
