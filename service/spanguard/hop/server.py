@@ -14,6 +14,7 @@ from contextlib import AsyncExitStack, suppress
 
 from spanguard import __version__
 from spanguard.admin.app import admin_app
+from spanguard.fleet.courier import Courier
 from spanguard.forward import tls
 from spanguard.forward.endpoint import endpoint_for
 from spanguard.hop.engine import Engine
@@ -109,6 +110,9 @@ class Server:
                 admin_socket = stack.enter_context(_bind(settings.admin_listen, "--admin-listen"))
             engine = self._open(stack)
             keeper = Keeper(engine, settings, self._folder.findings)
+            fleet = (
+                Courier(engine, settings, keeper.replica, self._fail) if settings.store else None
+            )
             intake = Intake(engine, settings)
             timeout = float(settings.client_timeout)
             admin = HttpServer(
@@ -121,6 +125,8 @@ class Server:
             await admin.start()
             stack.push_async_callback(admin.stop)
             keeper.start()
+            if fleet is not None:
+                fleet.start()
             self._announce()
             # What exists now stays for good, and the hot path makes no cycles.
             gc.freeze()
@@ -135,6 +141,8 @@ class Server:
                 await engine.drain(settings.drain_timeout)
             except Exception as error:
                 self._fail(error)
+            if fleet is not None:
+                await fleet.stop()
             await keeper.stop()
             if not self._folder.spool.exists():
                 raise FolderError(f"{self._folder.spool} was deleted while the hop ran")
