@@ -5,10 +5,10 @@ span. Here msgspec checks the types, and a twin of the request class whose field
 names builds the message from the result, both in C.
 """
 
-import base64
 import math
 import re
 import typing
+from collections.abc import Callable
 from decimal import Decimal
 from functools import cache
 from typing import Any, Final
@@ -142,21 +142,40 @@ def to_protobuf(signal: Signal, body: bytes) -> tuple[bytes, bool]:
         raise refusal from None
 
 
-def _hex_ids(found: Any) -> None:
-    if isinstance(found, list):
-        for item in found:
-            _hex_ids(item)
-    elif isinstance(found, dict):
-        for key, value in found.items():
-            if key in _ID_FIELDS:
-                found[key] = base64.b64decode(value).hex()
-            elif key != "attributes":
-                _hex_ids(value)
+def _double(number: float) -> float | str:
+    return number if math.isfinite(number) else _NON_FINITE.get(number, "NaN")
+
+
+class _Writers(dict[Any, tuple[str, Callable[[Any], Any] | None]]):
+    """Each field's JSON key, and how to convert its value if msgspec would not write it so."""
+
+    def __missing__(self, field: Any) -> tuple[str, Callable[[Any], Any] | None]:
+        one: Any = bytes.hex if field.json_name in _ID_FIELDS else _WRITTEN_AS.get(field.type)
+        many = (lambda values: [*map(one, values)]) if one else list
+        self[field] = field.json_name, many if field.is_repeated else one
+        return self[field]
+
+
+def _document(message: Any) -> dict[str, Any]:
+    document = {}
+    for field, value in message.ListFields():
+        key, convert = _writers[field]
+        document[key] = value if convert is None else convert(value)
+    return document
+
+
+_writers: Final = _Writers()
+_NON_FINITE: Final = {math.inf: "Infinity", -math.inf: "-Infinity"}
+_WRITTEN_AS: Final = {
+    FieldDescriptor.TYPE_MESSAGE: _document,
+    FieldDescriptor.TYPE_DOUBLE: _double,
+    FieldDescriptor.TYPE_INT64: str,
+    FieldDescriptor.TYPE_UINT64: str,
+    FieldDescriptor.TYPE_SINT64: str,
+    FieldDescriptor.TYPE_FIXED64: str,
+    FieldDescriptor.TYPE_SFIXED64: str,
+}
 
 
 def to_json(body: bytes, signal: Signal = TRACES) -> bytes:
-    from google.protobuf.json_format import MessageToDict
-
-    document = MessageToDict(signal.request.FromString(body), use_integers_for_enums=True)
-    _hex_ids(document)
-    return msgspec.json.encode(document)
+    return msgspec.json.encode(_document(signal.request.FromString(body)))
