@@ -399,3 +399,14 @@ groups:
             On {{ printf "%.0f" $value }} of spanguard's replicas the disk is nearly full, or will be
             within 30 minutes. Senders are then refused.
           runbook_url: docs/runbooks.md#spanguarddiskfilling
+
+      # Under light traffic a dead downstream can go unnoticed for days before the disk is at risk.
+      - alert: SpanguardDeliveryStalled
+        expr: count by (job) (spanguard_oldest_held_span_age_seconds > 15 * 60)
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: spanguard cannot deliver.
+          description: >-
+            {{ printf "%.0f" $value }} of spanguard's replicas have held data for over 15 minutes.
+          runbook_url: docs/runbooks.md#spanguarddeliverystalled
