@@ -150,7 +150,11 @@ def measure(hop: Hop) -> bool:
         times = timed("findings", **params), deep, timed("summary", **params)
         slowest = max(slowest, *times)
         print(f"| {title} | {' | '.join(f'{ms:.0f}' for ms in times)} |")
-    print(f"\nOne finding: {timed('findings/' + one['id']):.0f} ms")
+    # On a busy machine, this says more than the time on the clock.
+    before = hop.cpu_seconds()
+    timed("summary")
+    print(f"\nThe hop's CPU for a summary of all: {(hop.cpu_seconds() - before) / 5 * 1000:.0f} ms")
+    print(f"One finding: {timed('findings/' + one['id']):.0f} ms")
     print(f"Overview: {timed('overview', since='1d'):.0f} ms a day, {timed('overview'):.0f} ms all")
     return slowest < TARGET_MS
 

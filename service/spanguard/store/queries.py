@@ -43,7 +43,9 @@ def _in_groups(column: Any, filters: Filters) -> list[Condition]:
     return [column.in_(sa.select(groups.c.grp).where(*_labelled(groups, filters)))]
 
 
-def _matching(filters: Filters, buckets: Sequence[int], status: str | None) -> list[Condition]:
+def _matching(
+    filters: Filters, buckets: Sequence[int], status: str | None, grouped: list[Condition]
+) -> list[Condition]:
     """Conditions in a form that leaves one index to choose, with or without statistics."""
     where: list[Condition] = [_F.seen >= filters.since, _F.seen < filters.until]
     if filters.trace_id or filters.call_id:
@@ -53,7 +55,7 @@ def _matching(filters: Filters, buckets: Sequence[int], status: str | None) -> l
         return where + _in_groups(_F.grp + 0, filters)
     if filters.labels or status:
         where += [_F.bucket.in_(buckets), _F.resolved.in_(_STATUSES[status])]
-        return where + _in_groups(_F.grp, filters)
+        return where + grouped
     ranges = (_F.number.between(b << BUCKET_BITS, (b + 1 << BUCKET_BITS) - 1) for b in buckets)
     return [*where, sa.or_(sa.false(), *ranges)]
 
@@ -102,11 +104,16 @@ def page(session: Session, filters: Filters, limit: int, before: Position | None
         query = query.where(
             _F.seen < until, sa.or_(_F.seen < before.seen, _F.number < before.number)
         )
+    grouped = []
+    if filters.labels and not (filters.trace_id or filters.call_id):
+        # Given a subquery for each bucket, PostgreSQL may read all of the bucket for a rare group.
+        found = session.execute(sa.select(groups.c.grp).where(*_labelled(groups, filters)))
+        grouped.append(session.among(_F.grp, found.scalars().all()))
     rows: list[tuple[Any, ...]] = []
     # Buckets overlap in time where a replica has caught up, or a clock was set back.
     step = len(buckets) if filters.trace_id or filters.call_id else 1
     while buckets and (len(rows) <= limit or buckets[0].last >= rows[limit][0]):
-        where = _matching(filters, [row.bucket for row in buckets[:step]], filters.status)
+        where = _matching(filters, [row.bucket for row in buckets[:step]], filters.status, grouped)
         rows += map(tuple, session.execute(query.where(*where)))
         rows, buckets = sorted(rows, reverse=True)[: limit + 1], buckets[step:]
     return Page(_stored(session, rows[:limit]), len(rows) > limit, _is_sampled(session, filters))
@@ -143,7 +150,11 @@ def summary(session: Session, filters: Filters, limit: int) -> Summary:
             r.bucket.in_(rolled) if rolled else sa.false(), *_in_groups(r.grp, filters)
         ),
         sa.select(_F.grp, *counts)
-        .where(*_matching(filters, counted, None) if counted else [sa.false()])
+        .where(
+            *_matching(filters, counted, None, _in_groups(_F.grp, filters))
+            if counted
+            else [sa.false()]
+        )
         .group_by(_F.grp),
     ).subquery()
     labels = [groups.c[name] for name in LABELS if name != "tenant"]
