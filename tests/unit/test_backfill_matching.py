@@ -111,7 +111,6 @@ def test_a_backfilled_span_raises_nothing_and_is_not_marked(remembered, call, st
     assert made.status == Status(code=Status.STATUS_CODE_ERROR)
 
 
-@pytest.mark.xfail(reason="`elsewhere.offer` posts a backfilled span like any other stray")
 def test_a_backfilled_span_is_not_taken_for_another_runs_detached_span():
     (forgotten,) = findings(trace(one_call(spanned=False)))
     rig = Rig()

@@ -8,7 +8,7 @@ from spanguard.checks import joins
 from spanguard.checks.case import Case
 from spanguard.checks.joins import Claim, Stray, is_unique, same_name
 from spanguard.checks.turns import Declared
-from spanguard.facts.model import ASKED, Fact
+from spanguard.facts.model import ASKED, BACKFILLED, Fact
 
 # How many strays are tried by name and time, under one key.
 _MAX_CANDIDATES: Final = 512
@@ -117,6 +117,8 @@ def _explains(declared: Declared, stray: Stray) -> bool:
 
 def offer(case: Case, tool: Fact, links: Iterable[bytes], *, by_time: bool) -> None:
     """Post a tool span for runs in other traces to find."""
+    if tool.traits & BACKFILLED:
+        return
     stray = Stray(case.trace_id, tool.id, tool.call_id, tool.label, tool.start, tool.end)
     keys = [joins.in_trace(case.trace_id), *map(joins.belonging_to, links)]
     if is_unique(tool.call_id):
