@@ -1,6 +1,11 @@
 """The agent span is made only when there is a first result to record, so its tool predates it."""
 
+import sys
 import time
+from pathlib import Path
+
+if not __package__:  # Run as a file.
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from examples.common import AGENT, answer_model, ask_model, get_order, main, tool_span, tracer
 from spanguard.sdk import agent_run

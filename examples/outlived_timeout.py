@@ -1,7 +1,12 @@
 """A timeout ends the wait for a thread but not the thread, so the tool outlives its run."""
 
 import asyncio
+import sys
 from collections.abc import Callable
+from pathlib import Path
+
+if not __package__:  # Run as a file.
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from examples.common import AGENT, answer_model, ask_model, get_order, main, tool_span, tracer
 from spanguard.sdk import agent_run

@@ -1,6 +1,11 @@
 """A pool's threads do not inherit the trace context, so the tool starts a trace of its own."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+if not __package__:  # Run as a file.
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from examples.common import AGENT, answer_model, ask_model, get_order, main, tool_span, tracer
 from spanguard.sdk import agent_run

@@ -57,6 +57,36 @@ def played(rounds=1):
     return [agents.play(scenario) for _ in range(rounds) for scenario in HEALTHY | BROKEN]
 
 
+def test_no_callback_means_logging(caplog):
+    processor = SpanguardProcessor(on_finding=None)
+    start_early(Traced(processor))
+    processor.shutdown()
+    assert "child_before_parent" in caplog.text
+
+
+def test_a_callback_that_would_never_run_is_refused():
+    async def report(finding):
+        pass
+
+    for callback in (report, []):
+        with pytest.raises(TypeError, match="plain function"):
+            SpanguardProcessor(callback)
+
+
+def test_a_callback_that_exits_loses_no_later_finding(make):
+    seen = []
+
+    def stop(finding):
+        seen.append(finding)
+        raise SystemExit
+
+    app = make(stop)
+    start_early(app)
+    start_early(app)
+    assert app.processor.force_flush()
+    assert kinds(seen) == ["child_before_parent"] * 2
+
+
 def test_it_finds_what_check_finds_each_once(make):
     app, spans = make(), [span for run in played() for span in run.spans]
     for span in spans + spans:

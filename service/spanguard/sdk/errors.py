@@ -8,7 +8,7 @@ class AgentSpanInvariantError(RuntimeError):
 
 
 class ToolSpanLossError(RuntimeError):
-    """Calls that a run declared have no span. A call without an id is in `call_ids` as ""."""
+    """Calls that a run declared have no span. `call_ids` has the name of one without an id."""
 
     def __init__(self, message: str, call_ids: Iterable[str] = ()) -> None:
         super().__init__(message)

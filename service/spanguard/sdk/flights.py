@@ -44,6 +44,8 @@ class Flights:
         self.closed = False
         # What was in flight at the close.
         self.left: list[Flight] = []
+        # Those of the run around this one, which takes over whatever outlives the close.
+        self.outer: Flights | None = None
         self._on_abandoned = on_abandoned
         # Re-entrant, because collecting a suspended coroutine ends its flight.
         self._lock = threading.RLock()
@@ -53,19 +55,25 @@ class Flights:
 
     def add(self, flight: Flight) -> bool:
         """Return whether it came before the close."""
-        with self._lock:
-            if self.closed:
-                return False
-            self._flying[flight] = None
+        in_time = self._admit(flight)
         if len(self._flying) > self._sweep_at:
             self._sweep_at = 2 * len(self._sweep()) + _SWEEP_FROM
-        return True
+        return in_time
+
+    def _admit(self, flight: Flight) -> bool:
+        """Locks are taken from the inner run outwards, and nothing is called back under them."""
+        with self._lock:
+            if not self.closed:
+                self._flying[flight] = None
+            elif self.outer is not None:
+                self.outer._admit(flight)
+            return not self.closed
 
     def remove(self, flight: Flight) -> bool:
         """Return whether it was in flight."""
         with self._lock:
             if flight not in self._flying:
-                return False
+                return self.closed and self.outer is not None and self.outer.remove(flight)
             del self._flying[flight]
             wake = None if self._flying else self._wake
         if wake is not None:
@@ -131,6 +139,8 @@ class Flights:
             self.closed, self._wake = True, None
             self.left = list(self._flying.copy())
             self._flying.clear()
+            for flight in self.left:
+                self._admit(flight)
 
 
 def _running_loop() -> asyncio.AbstractEventLoop | None:

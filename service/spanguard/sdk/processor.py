@@ -18,6 +18,7 @@ from spanguard.checks.report import Finding
 from spanguard.offline.tree import printable
 from spanguard.sdk.capture import as_request, key_of
 from spanguard.sdk.spans import log
+from spanguard.sdk.tools import is_async
 from spanguard.sdk.watch import Watch
 
 _BATCH: Final = 128
@@ -46,7 +47,7 @@ class SpanguardProcessor(SpanProcessor):
 
     def __init__(
         self,
-        on_finding: Callable[[Finding], object] = log_finding,
+        on_finding: Callable[[Finding], object] | None = None,
         *,
         policy: Policy | None = None,
         settle: float = 2.0,
@@ -63,7 +64,9 @@ class SpanguardProcessor(SpanProcessor):
         ):
             if not least <= value < float("inf"):
                 raise ValueError(f"{name} must be finite and at least {least}, not {value!r}")
-        self._on_finding = on_finding
+        if is_async(on_finding) or not (on_finding is None or callable(on_finding)):
+            raise TypeError("on_finding must be a plain function: it is called on a thread")
+        self._on_finding = log_finding if on_finding is None else on_finding
         self._new_watch = partial(Watch, policy or Policy(), settle, grace, memory_limit)
         self._max_queue_size = max_queue_size
         self._clock = clock
@@ -194,7 +197,10 @@ class SpanguardProcessor(SpanProcessor):
                 self._reported.popitem(last=False)
             try:
                 self._on_finding(finding)
-            except Exception:
+            # `sys.exit` or `pytest.fail` would end the thread, and with it all later checks.
+            except BaseException as fault:
+                if isinstance(fault, KeyboardInterrupt):
+                    raise
                 log.exception("the callback for findings failed")
 
     def _log_fault(self, verb: str, fault: Exception) -> None:

@@ -14,7 +14,15 @@ from spanguard import __version__
 from spanguard.checks.joins import is_unique
 from spanguard.facts.model import Call
 from spanguard.sdk import spans
-from spanguard.sdk.calls import SCOPE, as_messages, attributes_of, read_calls, stand_in, uncovered
+from spanguard.sdk.calls import (
+    SCOPE,
+    as_messages,
+    attributes_of,
+    read_calls,
+    stand_in,
+    uncovered,
+    with_ids_resolved,
+)
 from spanguard.sdk.errors import AgentSpanInvariantError
 from spanguard.sdk.flights import Flight, Flights
 from spanguard.sdk.spans import log
@@ -104,9 +112,11 @@ class AgentRun:
     def declare(self, *calls: object, call_id: str | None = None) -> None:
         """Record the calls that the model asked for: their names and ids, never their arguments.
 
-        Takes a name with `call_id`, or providers' tool calls, lists of them, or messages.
+        Takes a name with `call_id`, or ids, providers' tool calls, lists of them, or messages.
         """
-        found = [call for source in calls for call in self._read(source, call_id)]
+        read = [call for source in calls for call in self._read(source, call_id)]
+        # What the provider runs itself has no span here.
+        found = [call for call in read if not call.excuse]
         with self._lock:
             if self._declared is None:
                 self._declared = _Calls()
@@ -203,6 +213,7 @@ class AgentRun:
             outer._flights.add(flight)
             outer._agents.add(flight.call)
             self._outer = outer, flight
+            self._flights.outer = outer._flights
 
     def __enter__(self) -> Self:
         if self._entered:
@@ -269,6 +280,9 @@ class AgentRun:
             self._excuse(flight.call, "in_flight")
         if declared is None or self._overflowed:
             return []
+        waiting = [flight.call for flight in self._flights.left]
+        known = self._started + self._skipped + self._dropped + waiting
+        declared[:] = with_ids_resolved(declared, known)
         missing = uncovered(declared, stand_in(self._started, self._agents, self._skipped))
         if failed:
             for call in missing:

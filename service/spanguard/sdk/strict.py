@@ -48,7 +48,7 @@ class Inspection:
             raise ToolSpanLossError(
                 f"run {name!r} has no span for {listed}; use run.tool or run.bind, or run.skip "
                 "for a call that did not run",
-                [call.id for call in missing],
+                [call.id or call.name for call in missing],
             )
 
     def _without_foreign_span(self, calls: list[Call], facts: dict[bytes, Fact]) -> list[Call]:
