@@ -36,8 +36,8 @@ _RESULTS: Final = frozenset(
         *("function_call_output", "custom_tool_call_output"),
     )
 )
-_PROVIDER_CALLS: Final = frozenset(("server_tool_call", "server_tool_use", "mcp_tool_use"))
-_PROVIDER_IDS: Final = ("srvtoolu_", "mcptoolu_", "ws_", "fs_", "ci_", "ig_", "mcp_")
+PROVIDER_CALLS: Final = frozenset(("server_tool_call", "server_tool_use", "mcp_tool_use"))
+PROVIDER_IDS: Final = ("srvtoolu_", "mcptoolu_", "ws_", "fs_", "ci_", "ig_", "mcp_")
 _APPROVAL_REQUESTS: Final = frozenset(("tool_approval_request", "tool-approval-request"))
 _APPROVAL_RESPONSES: Final = frozenset(("tool_approval_response", "tool-approval-response"))
 _MODEL_ROLES: Final = frozenset(("assistant", "model", "ai", "tool-call"))
@@ -170,7 +170,7 @@ class _Collector:
                 self.walk(node.parts, depth + 1)
             elif kind in _RESULTS:
                 self.result(node)
-            elif kind in _PROVIDER_CALLS:
+            elif kind in PROVIDER_CALLS:
                 self.call(node, "provider")
             elif kind in _APPROVAL_REQUESTS:
                 self.requests = self.requests or {}
@@ -208,7 +208,7 @@ class _Collector:
         if (
             node.builtin
             or node.provider_executed
-            or (len(call_id) > 20 and call_id.startswith(_PROVIDER_IDS))
+            or (len(call_id) > 20 and call_id.startswith(PROVIDER_IDS))
         ):
             excuse = "provider"
         if call_id or name:

@@ -8,7 +8,7 @@ import msgspec
 from spanguard.checks.matching import match_in_run, match_stand_ins
 from spanguard.checks.runs import Run
 from spanguard.checks.turns import Declared
-from spanguard.facts.messages import _PROVIDER_CALLS, _PROVIDER_IDS
+from spanguard.facts.messages import PROVIDER_CALLS, PROVIDER_IDS
 from spanguard.facts.model import AGENT, MAX_NAME, TOOL, Call, Fact, Origin
 
 SCOPE: Final = "spanguard.sdk"
@@ -40,7 +40,7 @@ def read_calls(source: object, call_id: str | None = None) -> list[Call]:
     name = _field(_field(source, "function", "custom"), "name") or _field(source, *_NAMES)
     if name and not _is_message(source):
         call = _call(name, call_id or _field(source, *_IDS))
-        if _field(source, "type") in _PROVIDER_CALLS or call.id.startswith(_PROVIDER_IDS):
+        if _field(source, "type") in PROVIDER_CALLS or call.id.startswith(PROVIDER_IDS):
             call.excuse = "provider"
         return [call]
     # A message, or a block of text beside the calls. A string in its content is what was said.
