@@ -33,6 +33,7 @@ services:
     build: .
     environment:
       SPANGUARD_FORWARD: http://jaeger:4317
+      SPANGUARD_FORWARD_SIGNALS: traces
       SPANGUARD_ADMIN_TOKEN: ${ADMIN_TOKEN:-demo}
       SPANGUARD_TRACE_URL: http://localhost:16686/trace/{trace_id}
     volumes:

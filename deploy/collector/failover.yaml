@@ -1,4 +1,5 @@
 # Through spanguard while it answers, and straight to the backend, unchecked, while it does not.
+# Run the hop with `--diverted-for 15s`, which is longer than `retry_interval` below.
 receivers:
   otlp:
     protocols:

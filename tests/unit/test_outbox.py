@@ -201,3 +201,23 @@ def test_observe_mode_judges_and_neither_spools_nor_forwards():
     assert (rig.raised(), rig.delivered, rig.flow()) == (["tool_span_lost"], [], (3, 0, 0))
     counts = rig.pipeline.counts
     assert (counts["traces/dropped/observe"], counts["logs/dropped/observe"]) == (3, 1)
+
+
+def test_a_downstream_that_rejects_everything_for_an_hour_costs_little_of_the_backlog():
+    rig = Rig()
+    rig.answer = lambda batch: Outcome(Answer.REJECTED)
+    for _ in range(4):
+        rig.send(spans(500))
+    rig.wait(3600)
+    assert dropped(rig).get("rejected", 0) < 400
+    rig.answer = lambda batch: DELIVERED
+    rig.wait(60)
+    assert len(rig.spans()) + dropped(rig).get("rejected", 0) == 2000
+
+
+def test_a_span_that_faults_does_not_hold_up_its_batch_on_a_quiet_lane():
+    rig = Rig()
+    rig.answer = poisoned(Answer.FAULT)
+    rig.send(spans(7) + spans(1, "poison"))
+    rig.wait(120)
+    assert (names(rig), dropped(rig)) == (["healthy"] * 7, {})

@@ -142,3 +142,17 @@ def test_a_slow_stop_counts_as_downtime(tmp_path):
     rig.send(trace(one_call(spanned=False)))
     rig.wait(50)
     assert rig.verdicts() == {"inconclusive/hop_trouble": 1}
+
+
+@pytest.mark.parametrize(
+    ("diverted", "verdict"), [("0", "violated"), ("15s", "inconclusive/hop_trouble")]
+)
+def test_a_short_restart_is_trouble_only_for_senders_that_go_round_the_hop(
+    tmp_path, diverted, verdict
+):
+    rig = Rig(tmp_path, diverted_for=diverted)
+    rig.wait(1)
+    rig.crash(down_for=2)
+    rig.send(trace(one_call(spanned=False)))
+    rig.wait(100)
+    assert rig.verdicts() == {verdict: 1}

@@ -280,3 +280,13 @@ def test_a_stray_that_arrives_within_grace_is_never_first_called_lost_or_orphane
     rig.send(stray if delay else run)
     rig.wait(60)
     assert rig.raised() == ["tool_span_detached"]
+
+
+def test_one_tenants_refusals_do_not_blind_the_checks_for_another():
+    rig = Rig()
+    for name in "ab":
+        rig.send(trace(one_call(spanned=False)), Tenant(name, (("x-scope-orgid", name),)))
+    rig.pipeline.refused("a")
+    rig.wait(40)
+    found = sorted((finding.tenant, finding.kind) for finding in rig.open_findings())
+    assert found == [("a", "tool_span_unconfirmed"), ("b", "tool_span_lost")]

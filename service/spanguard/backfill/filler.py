@@ -41,7 +41,7 @@ class Filler:
         self._engine = engine
         self._keeper = keeper
         self._skew = settings.clock_skew.nanoseconds
-        self._headers = settings.tenant_headers.lower().replace(",", " ").split()
+        self._headers = settings.tenant_header_names()
         self._turn = asyncio.Lock()
 
     async def fill(self, rows: Sequence[Row], *, dry_run: bool) -> list[Match]:

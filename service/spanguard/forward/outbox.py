@@ -29,8 +29,12 @@ _FIRST_BACKOFF: Final = 0.25
 _MAX_BACKOFF: Final = 10.0
 _MAX_RETRY_AFTER: Final = 300.0
 _WAIT_IN_MEMORY: Final = 2.0
-# How often a batch may fault while others get through, before it counts as rejected.
+# How often one item may fault while others get through, before it counts as rejected.
 _MAX_STRIKES: Final = 8
+# Halving a batch gives nothing up, so it takes fewer faults, whatever becomes of the others.
+_FAULTS_BEFORE_SPLIT: Final = 3
+# A downstream that rejects this many batches in a row is itself at fault, and is tried slowly.
+_MAX_REJECTIONS: Final = 128
 _log = logging.getLogger(__name__)
 
 
@@ -46,6 +50,7 @@ class Lane(Struct, eq=False):
     in_flight: int = 0
     failures: int = 0
     successes: int = 0
+    rejections: int = 0
     retry_at: float = 0.0
     # For a stored row: its faults so far, and `successes` at the last one.
     strikes: dict[int, tuple[int, int]] = {}
@@ -189,10 +194,13 @@ class Outbox:
         if answer is Answer.LATER or (answer is Answer.FAULT and not self._struck_out(batch)):
             self._retry(batch, outcome, now)
             return
-        if lane.failures:
-            _log.info("the downstream takes %s again", _describe(lane))
-        lane.failures = 0
         lane.strikes.pop(batch.row, None)
+        lane.rejections = 0 if answer is Answer.DELIVERED else lane.rejections + 1
+        if answer is Answer.FAULT or lane.rejections > _MAX_REJECTIONS:
+            self._back_off(lane, outcome, now)
+        elif lane.failures:
+            _log.info("the downstream takes %s again", _describe(lane))
+            lane.failures = 0
         if answer is Answer.DELIVERED:
             lane.successes += 1
             refused = min(outcome.refused_items, batch.items)
@@ -226,9 +234,11 @@ class Outbox:
     def _struck_out(self, batch: Batch) -> bool:
         lane = batch.lane
         strikes, successes = lane.strikes.get(batch.row, (0, lane.successes))
+        divisible = batch.items > 1
         if batch.row:
-            lane.strikes[batch.row] = strikes + (lane.successes > successes), lane.successes
-        return strikes >= _MAX_STRIKES
+            strike = divisible or lane.successes > successes
+            lane.strikes[batch.row] = strikes + strike, lane.successes
+        return strikes >= (_FAULTS_BEFORE_SPLIT if divisible else _MAX_STRIKES)
 
     def _retry(self, batch: Batch, outcome: Outcome, now: float) -> None:
         lane = batch.lane
@@ -237,6 +247,9 @@ class Outbox:
             self.memory -= len(batch.body)
         else:
             self._store(batch, self.changes.store)
+        self._back_off(lane, outcome, now)
+
+    def _back_off(self, lane: Lane, outcome: Outcome, now: float) -> None:
         if now >= lane.retry_at:
             lane.failures += 1
             if lane.failures == 1 or lane.failures % 30 == 0:

@@ -1,5 +1,6 @@
 """Sends over OTLP/HTTP, in protobuf."""
 
+import re
 import ssl
 import time
 from email.utils import parsedate_to_datetime
@@ -21,6 +22,8 @@ _ANSWERS: Final = {
     500: Answer.FAULT,
 }
 _MAX_RESPONSE: Final = 64 * 1024
+# Some backends answer protobuf in JSON, whose `partialSuccess` has one count.
+_REJECTED: Final = re.compile(rb'"rejected\w+"\s*:\s*"?(\d{1,18})')
 _PROTOBUF: Final = "application/x-protobuf"
 
 
@@ -63,6 +66,8 @@ def _outcome(response: aiohttp.ClientResponse, content: bytes) -> Outcome:
         # A login page or a proxy's error page says nothing about the data.
         return Outcome(Answer.LATER, f"HTTP {status} with a web page, not an OTLP answer")
     if 200 <= status < 300:
+        if response.content_type == "application/json" and (found := _REJECTED.search(content)):
+            return Outcome(Answer.DELIVERED, refused_items=int(found[1]))
         return delivered(content if response.content_type == _PROTOBUF else b"")
     answer = _ANSWERS.get(status, Answer.LATER)
     if status == 400 and b"too large" in content:

@@ -1,6 +1,10 @@
 """What the downstream will not take, kept on disk so that it can be sent again."""
 
+import logging
+
 from spanguard.spool.database import Row, Spool
+
+_log = logging.getLogger(__name__)
 
 
 class SetAside:
@@ -11,7 +15,7 @@ class SetAside:
         self._max_size = max_size
         self.last_row = spool.last_id("rejected")
         self._taken: list[Row] = []
-        self._taken_through = 0
+        self._taken_through = self._evicted = 0
         self._recount()
 
     def _recount(self) -> None:
@@ -38,7 +42,13 @@ class SetAside:
         """Write the changes, inside a transaction. Call `written` once that is committed."""
         incoming = sum(len(row.body) for row in rows)
         while self._size + incoming > self._max_size and self.take(self.last_row):
-            pass
+            self._evicted += 1
+            if self._evicted & (self._evicted - 1) == 0:
+                _log.error(
+                    "what is set aside has outgrown its share of --disk-limit, so the oldest is "
+                    "deleted (%d so far); fix the downstream and run `spanguard resend`",
+                    self._evicted,
+                )
         self._spool.delete("rejected", [row.id for row in self._taken])
         self._spool.insert("rejected", rows)
 

@@ -151,9 +151,11 @@ class Pipeline:
     def note_downtime(self, *, lost_state: bool = False) -> None:
         """Senders may have given up on spans while the hop was down."""
         since, until = self._closed_since, self._wall_clock()
+        diverted = self._settings.diverted_for
+        patience, until = (-math.inf if diverted else _SENDER_PATIENCE), until + diverted
         if lost_state:
             self.examiner.trouble.add(0, int(until * 1e9), self.now)
-        elif since and (self._was_observing or until - since > _SENDER_PATIENCE):
+        elif since and (self._was_observing or until - since > patience):
             since -= _EXPORT_DELAY + (self._settings.max_hold if self._was_observing else 0)
             self.examiner.trouble.add(int(since * 1e9), int(until * 1e9), self.now)
         if since:
@@ -245,9 +247,9 @@ class Pipeline:
                     raise
                 self._stuck = True
 
-    def refused(self) -> None:
+    def refused(self, tenant: str | None = None) -> None:
         """A request that may have held spans was turned away."""
-        self.examiner.trouble.refused_at = self.now
+        self.examiner.trouble.refuse(tenant, self.now)
 
     def shed(self, size: int, most: float = math.inf) -> None:
         """Let spans leave until the window fits a size, or about `most` of them have left."""

@@ -155,7 +155,7 @@ class Server:
         pipeline = open_pipeline(settings, folder)
         stack.callback(pipeline.spool.close)
         room = Room(pipeline, folder, settings.max_tenants)
-        senders = open_senders(self._endpoints, room, announce=settings.mode == "forward")
+        senders = open_senders(self._endpoints, room, settings)
         engine = Engine(pipeline, room, senders, self._fail)
         loop, rules = asyncio.get_running_loop(), None
         if self._config is None:

@@ -101,14 +101,26 @@ class _WithinLimit:
         await self._files.close()
 
 
+class _Discard:
+    """For a signal that `--forward-signals` leaves out. Its items count as dropped."""
+
+    async def send(self, signal: Signal, tenant: Tenant, body: bytes) -> Outcome:
+        return Outcome(Answer.DELIVERED, refused_items=len(body))
+
+    async def close(self) -> None:
+        """Nothing is open."""
+
+
 def open_senders(
-    endpoints: Mapping[Signal, Endpoint | None], room: Room, *, announce: bool
+    endpoints: Mapping[Signal, Endpoint | None], room: Room, settings: Settings
 ) -> dict[Signal, Sender]:
+    senders: dict[Signal, Sender] = dict.fromkeys(endpoints, _Discard())
+    endpoints = {signal: e for signal, e in endpoints.items() if settings.forwards(signal.name)}
     made: dict[Endpoint | None, Sender] = {None: _WithinLimit(room)}
     for endpoint in endpoints.values():
         if endpoint is not None and endpoint not in made:
             made[endpoint] = sender_for(endpoint)
-    if announce:
+    if settings.mode == "forward":
         for endpoint in dict.fromkeys(endpoints.values()):
             names = ", ".join(signal.name for signal, e in endpoints.items() if e == endpoint)
             if endpoint is None:
@@ -119,4 +131,4 @@ def open_senders(
                 )
             else:
                 _log.info("forwarding %s to %s", names, endpoint)
-    return {signal: made[endpoint] for signal, endpoint in endpoints.items()}
+    return senders | {signal: made[endpoint] for signal, endpoint in endpoints.items()}

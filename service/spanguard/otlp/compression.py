@@ -24,7 +24,7 @@ def gzip(body: bytes) -> bytes:
 
 def too_large(limit: int) -> TooLarge:
     return TooLarge(
-        f"the request is over {limit} bytes; send smaller batches or raise --max-request-size"
+        f"the request is over {int(limit)} bytes; send smaller batches or raise --max-request-size"
     )
 
 

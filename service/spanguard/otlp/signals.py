@@ -13,8 +13,6 @@ class Signal:
     name: str
     request: Any
     service: str
-    # What `partial_success` counts, in JSON.
-    rejected_key: str
 
     @property
     def path(self) -> str:
@@ -22,16 +20,9 @@ class Signal:
 
 
 _COLLECTOR: Final = "opentelemetry.proto.collector"
-TRACES: Final = Signal(
-    "traces", ExportTraceServiceRequest, f"{_COLLECTOR}.trace.v1.TraceService", "rejectedSpans"
-)
-LOGS: Final = Signal(
-    "logs", ExportLogsServiceRequest, f"{_COLLECTOR}.logs.v1.LogsService", "rejectedLogRecords"
-)
+TRACES: Final = Signal("traces", ExportTraceServiceRequest, f"{_COLLECTOR}.trace.v1.TraceService")
+LOGS: Final = Signal("logs", ExportLogsServiceRequest, f"{_COLLECTOR}.logs.v1.LogsService")
 METRICS: Final = Signal(
-    "metrics",
-    ExportMetricsServiceRequest,
-    f"{_COLLECTOR}.metrics.v1.MetricsService",
-    "rejectedDataPoints",
+    "metrics", ExportMetricsServiceRequest, f"{_COLLECTOR}.metrics.v1.MetricsService"
 )
 SIGNALS: Final = {signal.name: signal for signal in (TRACES, LOGS, METRICS)}

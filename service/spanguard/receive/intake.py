@@ -41,8 +41,7 @@ class Intake:
         self.gate = engine.gate
         self._engine = engine
         self._token = settings.intake_token
-        names = (name.strip().lower() for name in settings.tenant_headers.split(","))
-        self._tenant_headers = tuple(filter(None, names))
+        self._tenant_headers = settings.tenant_header_names()
         self._logged_at: dict[str, float] = {}
 
     def open(self, headers: Mapping[str, str]) -> Tenant:
@@ -82,7 +81,15 @@ class Intake:
             await committed
         return partial
 
-    def refusal_for(self, error: Exception, signal: Signal | None) -> Refusal | None:
+    def _tenant_name(self, headers: Mapping[str, str]) -> str | None:
+        try:
+            return tenant_of(self._tenant_headers, headers).name
+        except Refusal:
+            return None
+
+    def refusal_for(
+        self, error: Exception, signal: Signal | None, headers: Mapping[str, str]
+    ) -> Refusal | None:
         """Count a failed request. Return what to answer, or None to answer as if it had passed."""
         pipeline = self._engine.pipeline
         refusal = error
@@ -92,7 +99,7 @@ class Intake:
         # A stop is covered by the record of downtime, which knows how long it lasted.
         ours = isinstance(refusal, Unavailable | TooLarge) and refusal.reason not in _NO_TROUBLE
         if ours and signal is not METRICS and refusal.may_hold_evidence:
-            pipeline.refused()
+            pipeline.refused(self._tenant_name(headers))
         if time.monotonic() > self._logged_at.get(refusal.reason, -_LOG_EVERY) + _LOG_EVERY:
             self._logged_at[refusal.reason] = time.monotonic()
             # What a parser says of a body can quote it.

@@ -88,11 +88,12 @@ def _handler(
         raise Unavailable("the call ended before its message did", "slow_client")
 
     async def export(_: Any, context: Context) -> bytes:
+        headers: dict[str, str] = dict(context.invocation_metadata() or ())  # type: ignore[arg-type]
         try:
-            tenant = intake.open(dict(context.invocation_metadata() or ()))  # type: ignore[arg-type]
+            tenant = intake.open(headers)
             return success(await intake.submit(signal, tenant, await read(context)))
         except Exception as error:
-            refusal = intake.refusal_for(error, signal)
+            refusal = intake.refusal_for(error, signal, headers)
         if refusal is None:
             return b""
         await _abort(context, refusal)

@@ -59,7 +59,7 @@ class HttpIntake:
         except _Gone:
             return
         except Exception as error:
-            refusal = self._intake.refusal_for(error, signal)
+            refusal = self._intake.refusal_for(error, signal, headers)
             body = _success(None, json) if refusal is None else _failure(refusal, json)
             if refusal is not None:
                 status, extra = refusal.http_status, _EXTRA_HEADERS.get(type(refusal), [])

@@ -87,6 +87,10 @@ class Settings(CheckSettings, frozen=True, kw_only=True, forbid_unknown_fields=T
         str, _says("PEM file for mutual TLS. Default: `OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE`.")
     ] = ""
     forward_key: Annotated[str, _says("Its key. Default: `OTEL_EXPORTER_OTLP_CLIENT_KEY`.")] = ""
+    forward_signals: Annotated[
+        Literal["all", "traces", "traces,logs", "traces,metrics"],
+        _says("What the downstream takes. The rest is discarded, logs after serving as evidence."),
+    ] = "all"
     forward_concurrency: Annotated[int, _says("Batches in flight per tenant.", at_least=1)] = 4
     data_dir: Annotated[
         str, _says("The spool and findings. Default: `spanguard` in the user's state folder.")
@@ -104,6 +108,13 @@ class Settings(CheckSettings, frozen=True, kw_only=True, forbid_unknown_fields=T
     remember: Annotated[
         Duration, _says("The longest that a silent GenAI trace's facts are kept.")
     ] = Duration.parse("1h")
+    diverted_for: Annotated[
+        Duration,
+        _says(
+            "For senders that go round the hop instead of retrying: how long after a restart they "
+            "may still do so. Runs of that time are inconclusive."
+        ),
+    ] = Duration.parse("0")
     drain_timeout: Annotated[
         Duration, _says("How long a stop waits for deliveries. The rest stays in the spool.")
     ] = Duration.parse("10s")
@@ -148,3 +159,9 @@ class Settings(CheckSettings, frozen=True, kw_only=True, forbid_unknown_fields=T
     log_level: Annotated[Literal["debug", "info", "warning", "error"], _says("What to log.")] = (
         "info"
     )
+
+    def tenant_header_names(self) -> tuple[str, ...]:
+        return tuple(self.tenant_headers.lower().replace(",", " ").split())
+
+    def forwards(self, signal: str) -> bool:
+        return self.forward_signals == "all" or signal in self.forward_signals

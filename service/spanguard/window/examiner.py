@@ -84,8 +84,7 @@ class Examiner:
         tenant = tenant_name_of(key)
         final = now >= dossier.last + self._remember
         # A refused request may have held any span that was due about then.
-        refused_at = self.trouble.refused_at
-        if refused_at is not None and refused_at >= dossier.examined - self._grace:
+        if self.trouble.refused_since(dossier.examined - self._grace, tenant):
             dossier.gap_until = max(dossier.gap_until, dossier.latest_end())
         blind = partial(self._is_blind, dossier)
         peers = self.peers

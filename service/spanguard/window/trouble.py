@@ -5,6 +5,7 @@ from typing import Final
 from msgspec import Struct
 
 _MAX_PERIODS: Final = 64
+_MAX_TENANTS: Final = 256
 _JOIN_WITHIN: Final = 5 * 10**9
 
 
@@ -17,11 +18,27 @@ class Period(Struct, array_like=True):
 class Trouble(Struct):
     """Periods are in span timestamps; every other time is the hop's own."""
 
+    # When a request was last turned away: of any tenant at all, and of those known by name.
     refused_at: float | None = None
+    refused: dict[str, float] = {}
     periods: list[Period] = []
     # The end of the latest span that was forgotten before its time, and when that happened.
     forgotten_until: int = -1
     forgotten_at: float = 0.0
+
+    def refuse(self, tenant: str | None, now: float) -> None:
+        if tenant is None or (tenant not in self.refused and len(self.refused) >= _MAX_TENANTS):
+            self.refused_at = now
+        else:
+            self.refused[tenant] = now
+
+    def refused_since(self, when: float, tenant: str | None = None) -> bool:
+        """Without a tenant: whether any was refused."""
+        if self.refused_at is not None and self.refused_at >= when:
+            return True
+        if tenant is None:
+            return any(at >= when for at in self.refused.values())
+        return tenant in self.refused and self.refused[tenant] >= when
 
     def add(self, start: int, end: int, now: float) -> None:
         for period in self.periods:
@@ -42,5 +59,6 @@ class Trouble(Struct):
 
     def expire(self, before: float) -> None:
         self.periods = [period for period in self.periods if period.noted >= before]
+        self.refused = {tenant: at for tenant, at in self.refused.items() if at >= before}
         if self.forgotten_at < before:
             self.forgotten_until = -1
