@@ -19,6 +19,7 @@ from spanguard.spool.folder import Folder
 _SHED_AT: Final = 0.8
 _REFUSE_AT: Final = 0.88
 _GROWTH: Final = 0.02
+_COLLECT_EVERY: Final = 5.0
 # Each span that leaves is judged, and the loop does nothing else meanwhile.
 _SHED_SPANS: Final = 4096
 # A lane may use this many times what is still free. So one stuck tenant leaves a quarter of the
@@ -43,8 +44,8 @@ def tune_allocator() -> None:
         _glibc.mallopt(arenas, 2)
 
 
-def _return_memory() -> None:
-    gc.collect(1)
+def _return_memory(generation: int) -> None:
+    gc.collect(generation)
     if hasattr(_glibc, "malloc_trim") and _glibc is not None:
         _glibc.malloc_trim(0)
 
@@ -67,7 +68,7 @@ class Room:
         self._real = pipeline.budget
         # Bytes taken since the disk and the memory were last measured.
         self._taken = self._unmeasured = 0
-        self._measured_at = self._trimmed_at = pipeline.now
+        self._measured_at = self._trimmed_at = self._collected_at = pipeline.now
         self.measure()
 
     @property
@@ -110,7 +111,10 @@ class Room:
         mark = min(max(limit * _SHED_AT, self._settled + limit * _GROWTH), limit * _REFUSE_AT)
         if self._resident + expected > mark and pipeline.now > self._trimmed_at + 0.2:
             self._trimmed_at = pipeline.now
-            _return_memory()
+            # A full collection is slow, but without one a cycle could cause refusals for good.
+            thorough = pipeline.now > self._collected_at + _COLLECT_EVERY
+            self._collected_at = pipeline.now if thorough else self._collected_at
+            _return_memory(2 if thorough else 1)
             wanted = self._process.memory_info().rss + expected
             if wanted > limit * _REFUSE_AT and pipeline.window.size < pipeline.budget.outgoing:
                 pipeline.forget()

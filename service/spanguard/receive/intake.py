@@ -92,6 +92,8 @@ class Intake:
     ) -> Refusal | None:
         """Count a failed request. Return what to answer, or None to answer as if it had passed."""
         pipeline = self._engine.pipeline
+        # Its frames hold the body and the error itself, a cycle that is collected far too late.
+        error.__traceback__ = error.__context__ = None
         refusal = error
         if not isinstance(refusal, Refusal):
             refusal = Unavailable(f"an internal error occurred ({type(error).__name__})")

@@ -25,6 +25,7 @@ from spanguard.receive.turnstile import Turnstile
 from spanguard.settings.catalogue import Settings
 
 _CODES: Final = {code.value[0]: code for code in grpc.StatusCode}
+_USUAL_DEADLINE: Final = 5.0
 _RETRY_INFO: Final = RetryInfo(retry_delay={"seconds": RETRY_AFTER})
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
@@ -75,7 +76,10 @@ def _handler(
                 await intake.gate.enter(len(message), arrived)
             return message
 
-        arrived = asyncio.get_running_loop().time()
+        # A call waits inside the library before it gets here, which only its deadline shows.
+        remaining = context.time_remaining()
+        spent = 0 if remaining is None else max(0, _USUAL_DEADLINE - remaining)
+        arrived = asyncio.get_running_loop().time() - spent
         try:
             async with asyncio.timeout(intake.timeout):
                 body = await turnstile.read(in_turn)
