@@ -83,7 +83,7 @@ class Fleet:
         """Strides are long only while no question can be out."""
         self.wait(16)
         self.wait(32, stride=16)
-        self.wait(30, stride=1)
+        self.wait(40, stride=1)
 
     def open_findings(self) -> list:
         return [*itertools.chain.from_iterable(replica.open_findings() for replica in self)]

@@ -175,9 +175,19 @@ class TestOutages:
         fleet.wait(15)
         assert fleet.raised() == [UNCONFIRMED] * 3
         b.cut_off = False
-        fleet.wait(15)
+        fleet.wait(45 if restart else 15)
         assert open_kinds(fleet) == [DETACHED, LOST, "tool_span_orphaned"]
         assert fleet.raised() == sorted(open_kinds(fleet) + [UNCONFIRMED] * 3)
+
+    def test_findings_that_fall_due_one_after_another_all_catch_up(self, fleet):
+        a, _, _ = fleet
+        a.cut_off = True
+        for number in range(40):
+            a.send(trace(tool(305, 500, f"call_{number:016}")))
+            a.cut_off = number < 25
+            fleet.wait(0.5)
+        fleet.wait(20)
+        assert (len(fleet.open_findings()), a.metric("waiting_traces")) == (40, 0)
 
     def test_a_replica_that_is_down_with_a_stray_causes_no_error(self, fleet):
         (a, b, _), (run, linked) = fleet, linked_pair()
@@ -187,8 +197,26 @@ class TestOutages:
         fleet.wait(6.5 + member.PATIENCE)
         assert (fleet.raised(), a.flow()[2]) == ([UNCONFIRMED] * 2, 0)
         b.start()
-        fleet.wait(10)
+        # Its senders may take as long again to reconnect.
+        fleet.wait(18)
+        assert LOST not in fleet.raised()
+        fleet.wait(14)
         assert (open_kinds(fleet), a.raised().count(LOST)) == ([LOST], 1)
+
+    @pytest.mark.parametrize("cut_off", [False, True])
+    def test_a_restart_changes_no_finding_while_the_posts_are_unread(self, fleet, cut_off):
+        (a, b, _), run = fleet, bare_run()
+        a.send(run)
+        b.send(trace(tool(305, 500, "c1")))
+        fleet.wait(12)
+        a.crash()
+        a.cut_off = cut_off
+        a.send(run[:1])
+        a.wait(1)
+        fleet.wait(10)
+        a.cut_off = False
+        fleet.wait(40)
+        assert (fleet.raised(), a.resolved(), a.metric("waiting_traces")) == ([DETACHED], [], 0)
 
     def test_a_replica_that_never_returns_is_given_up_on(self, tmp_path):
         fleet = Fleet(tmp_path, 2, remember="1h")

@@ -78,7 +78,8 @@ class Board:
             reply.estranged = True
         else:
             answered = max(mine.answered, min(sent.answered, latest))
-            reply.cursor = answered if sent.cursor is None else sent.cursor
+            if sent.cursor is None:
+                reply.cursor, reply.away = answered, (now - mine.seen) / SECOND
         session.insert(members, [(self._replica, now, answered, int(sent.leaving))], replace)
         bulletin = msgspec.structs.replace(sent.bulletin, changed=self._post(session, sent, now))
         if bulletin != Bulletin():

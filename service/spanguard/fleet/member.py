@@ -34,6 +34,8 @@ PATIENCE: Final = 5.0
 _DIGESTION: Final = 0.7
 # After an outage, replicas that the database has never seen get this long to join.
 _REJOIN: Final = 3.0
+# gRPC waits longer to reconnect the longer a replica was away, up to this.
+_MAX_BACKOFF: Final = 120.0
 _SWEEP_EVERY: Final = 10.0
 # How many traces one round judges early, wakes or asks about, which bounds how long intake waits.
 _STEP: Final = 1000
@@ -72,9 +74,8 @@ class Member:
         self._failing = self._caught_up = self._unripe = self.behind = False
         self._swept_at = now
         # After a restart, senders have yet to deliver what they held back.
-        self._ready_at = examiner.started_at + grace / 4 if examiner.started_at > now else now
+        self._ready_at = examiner.started_at + grace if examiner.started_at > now else now
         self._counts = dict.fromkeys(("posts", "split_traces", "unanswered_traces"), 0)
-        self.mirror.begin_again()
         for key, tie in examiner.ties.items():
             if joins.ANSWERS in tie.watches:
                 self._questions[key] = _Question(now, overdue=True)
@@ -96,6 +97,9 @@ class Member:
         if dossier.split:
             self._questions.pop(key, None)
             return "split"
+        if dossier.raised and self.mirror.has_forgotten(key):
+            # Its findings may rest on other replicas' posts, which no restart keeps.
+            self._questions.setdefault(key, _Question(now)).overdue = True
         question = self._questions.get(key)
         if question is not None and (question.overdue or now >= self._deadline(question)):
             self._counts["unanswered_traces"] += not question.overdue
@@ -134,6 +138,7 @@ class Member:
         if question is not None and question.overdue:
             report.watches.append(joins.ANSWERS)
             if decisions.raised:
+                del self._questions[key]
                 self._questions[key] = _Question(now, overdue=True)
         elif decisions.next_due <= now:
             question = self._questions.setdefault(key, _Question(now))
@@ -158,9 +163,7 @@ class Member:
     def _deadline(self, question: _Question) -> float:
         """While older questions go unanswered, a new one is not waited for either."""
         oldest = next(iter(self._questions.values()))
-        if self._failing or oldest.overdue:
-            return question.asked_at
-        return min(question.asked_at, oldest.asked_at) + PATIENCE
+        return question.asked_at if self._failing else oldest.asked_at + PATIENCE
 
     def _hint(self, keys: list[bytes], key: bytes) -> None:
         if len(keys) < _MAX_HINTS:
@@ -190,8 +193,7 @@ class Member:
 
     def _is_ready(self, now: float) -> bool:
         """Whether this replica has seen all that it should have by now."""
-        refused_at = self._examiner.trouble.refused_at
-        if refused_at is not None and now < refused_at + self._grace:
+        if self._examiner.trouble.refused_since(now - self._grace):
             return False
         return now >= self._ready_at
 
@@ -243,6 +245,7 @@ class Member:
         for question in self._sent:
             question.number = reply.number
         mirror.receive(reply)
+        self._ready_at += min(reply.away, _MAX_BACKOFF)
         if reply.lapsed - self._latest.lapsed:
             # Whatever is in doubt now may have been waiting for something that will never come.
             examiner.trouble.refused_at = now
@@ -297,7 +300,7 @@ class Member:
         self.behind = len(keys) == _STEP
 
     def metrics(self, now: float) -> dict[str, float]:
-        oldest = min((question.asked_at for question in self._questions.values()), default=now)
+        oldest = next((question.asked_at for question in self._questions.values()), now)
         return {
             "fleet_up": self._cursor is not None and not self._failing,
             "fleet_replicas": len(self._latest.answered) + 1,

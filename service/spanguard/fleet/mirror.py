@@ -30,6 +30,8 @@ class Mirror:
         self._foreign: dict[int, set[Entry]] = {}
         self._unfit: set[bytes] = set()
         self._room = memory // _WEIGHT
+        self.begin_again()
+        self._forgotten = set(self.watched.values())
 
     @property
     def backlog(self) -> int:
@@ -81,14 +83,22 @@ class Mirror:
             if number in self.watched:
                 self.unread.pop(number, None)
                 self._unfit.discard(self.watched[number])
+                self._forgotten.discard(self.watched[number])
                 if not self._replace(number, set(entries), quietly=False):
                     self._unfit.add(self.watched[number])
 
     def lacks_room_for(self, key: bytes) -> bool:
         """Whether something that a trace looked for was posted, and did not fit into memory."""
-        if not self._unfit or (tie := self._examiner.ties.get(key)) is None:
+        return self._watches_any(key, self._unfit)
+
+    def has_forgotten(self, key: bytes) -> bool:
+        """Whether something that a trace looked for before a restart is yet to be read again."""
+        return self._watches_any(key, self._forgotten)
+
+    def _watches_any(self, key: bytes, among: set[bytes]) -> bool:
+        if not among or (tie := self._examiner.ties.get(key)) is None:
             return False
-        return any(scoped(tenant_name_of(key), watch) in self._unfit for watch in tie.watches)
+        return any(scoped(tenant_name_of(key), watch) in among for watch in tie.watches)
 
     def _replace(self, number: int, entries: set[Entry], *, quietly: bool) -> bool:
         old = self._foreign.get(number, set())
@@ -111,6 +121,7 @@ class Mirror:
         ties = self._examiner.ties
         for number in [n for n, key in self.watched.items() if not ties.is_watched(key)]:
             self._replace(number, set(), quietly=True)
+            self._forgotten.discard(self.watched[number])
             self._unfit.discard(self.watched.pop(number))
             self.unread.pop(number, None)
         for key in [k for k, shared in self.unshared.items() if not shared and not ties.get(k)]:

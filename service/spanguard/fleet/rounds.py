@@ -61,3 +61,5 @@ class Reply(Struct):
     lapsed: frozenset[int] = frozenset()
     # Whether the database had lost track of this replica, so that all must be exchanged again.
     estranged: bool = False
+    # On joining after a crash: for how many seconds this replica had been silent.
+    away: float = 0.0
