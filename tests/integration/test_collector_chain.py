@@ -17,7 +17,10 @@ MARKS = {
     "tool_span_lost": {
         "invoke_agent": {"spanguard.lost_call_ids", "spanguard.unaccounted_time_ms"}
     },
-    "tool_span_detached": {"invoke_agent": {"spanguard.unaccounted_time_ms"}},
+    "tool_span_detached": {
+        "invoke_agent": {"spanguard.unaccounted_time_ms"},
+        "execute_tool": set(),
+    },
     "tool_span_orphaned": {"invoke_agent": set(), "execute_tool": set()},
     "child_before_parent": {"invoke_agent": set(), "chat": set()},
     "agent_truncated": {"invoke_agent": {"gen_ai.agent.truncated"}, "execute_tool": set()},
@@ -104,13 +107,18 @@ def test_every_span_arrives_and_only_broken_runs_are_marked(tmp_path, sink, play
     assert all_findings == len(MARKS)
 
     before, after = by_id(tap), by_id(sink)
-    faults = {run.trace_id: run.scenario.fault.name for run in played if run.scenario.fault}
+    faults = {
+        span.context.span_id.to_bytes(8): run.scenario.fault.name
+        for run in played
+        if run.scenario.fault
+        for span in run.spans
+    }
     marks = {}
     for span_id, (_, _, span) in after.items():
         own = len(before[span_id][2].attributes)
         if added := {item.key: item.value for item in span.attributes[own:]}:
             (kind,) = (v.string_value for v in added.pop("spanguard.findings").array_value.values)
-            assert kind == faults.get(span.trace_id.hex())
+            assert kind == faults.get(span.span_id)
             operation = span.name.split()[0]
             assert operation not in marks.setdefault(kind, {})
             marks[kind][operation] = set(added)

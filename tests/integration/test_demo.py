@@ -33,7 +33,8 @@ def marked(sink):
         (kind.string_value, span.trace_id.hex())
         for span in sink.spans()
         for item in span.attributes
-        if item.key == "spanguard.findings"
+        # A run is what is announced, and a detached tool span is in another trace.
+        if item.key == "spanguard.findings" and span.name.startswith("invoke_agent")
         for kind in item.value.array_value.values
     }
 
