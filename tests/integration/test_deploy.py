@@ -85,7 +85,8 @@ def test_the_charts_defaults_leave_room_for_the_hops_limits(tmp_path):
 
 
 def test_several_replicas_are_offered_no_service_that_would_split_a_trace(tmp_path):
-    ports = rendered(tmp_path, FORWARD | {"replicas": 3})["Service", "spanguard"]["spec"]["ports"]
+    fleet = {"replicas": 3, "secrets": {"store": {"name": "mine", "key": "store"}}}
+    ports = rendered(tmp_path, FORWARD | fleet)["Service", "spanguard"]["spec"]["ports"]
     assert [port["name"] for port in ports] == ["admin"]
 
 

@@ -7,7 +7,7 @@ image:
 imagePullSecrets: []
 
 # A hop must see all of a trace. With more than one, OTLP is offered on the headless Service only,
-# for a sender that routes by trace id.
+# for a sender that routes by trace id, and secrets.store is needed: see docs/fleet.md.
 replicas: 1
 
 # The hop's settings file: any key of docs/reference/settings.md but the listeners, data_dir and
@@ -37,6 +37,18 @@ resources:
 # A stopping replica serves for this long, while senders learn that it is leaving, and then drains.
 stopDelaySeconds: 5
 terminationGracePeriodSeconds: 45
+
+# With more than one replica: how many a node drain may take at once.
+maxUnavailable: 1
+
+# A Collector in each replica's pod, which feeds it. It runs if `config` holds a configuration.
+collector:
+  image: otel/opentelemetry-collector-contrib:0.165.0
+  config: ""
+  env: []
+  resources:
+    requests: {cpu: 250m, memory: 512Mi}
+    limits: {memory: 512Mi}
 
 # These two need the Prometheus Operator. Its selectors may ask for labels.
 serviceMonitor:

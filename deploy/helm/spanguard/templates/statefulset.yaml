@@ -17,6 +17,9 @@ spec:
         {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
       annotations:
         checksum/settings: {{ omit .Values.settings "rules" | toYaml | sha256sum | quote }}
+        {{- with .Values.collector.config }}
+        checksum/collector: {{ sha256sum . | quote }}
+        {{- end }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       # Service links are variables named SPANGUARD_*, which is how the hop's settings are named.
@@ -78,6 +81,20 @@ spec:
             - {name: settings, mountPath: /etc/spanguard, readOnly: true}
             - {name: tmp, mountPath: /tmp}
             {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
+        {{- if .Values.collector.config }}
+        # It has no stop delay, so it hands over its partitions while the hop still accepts.
+        - name: collector
+          image: {{ quote .Values.collector.image }}
+          args: [--config=/etc/spanguard/collector.yaml]
+          env: {{- toYaml .Values.collector.env | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          resources: {{- toYaml .Values.collector.resources | nindent 12 }}
+          volumeMounts:
+            - {name: settings, mountPath: /etc/spanguard, readOnly: true}
+        {{- end }}
       volumes:
         - name: settings
           configMap:
