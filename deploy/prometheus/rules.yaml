@@ -410,3 +410,15 @@ groups:
           description: >-
             {{ printf "%.0f" $value }} of spanguard's replicas have held data for over 15 minutes.
           runbook_url: docs/runbooks.md#spanguarddeliverystalled
+
+      # While findings wait for another replica's answer, the loss alerts cannot fire.
+      - alert: SpanguardFleetWaiting
+        expr: count by (job) (spanguard_fleet_oldest_wait_seconds > 300)
+        for: 2m
+        labels: {severity: ticket}
+        annotations:
+          summary: spanguard's replicas cannot confirm findings.
+          description: >-
+            On {{ printf "%.0f" $value }} of spanguard's replicas, findings have waited over 5 minutes
+            for PostgreSQL or for another replica.
+          runbook_url: docs/runbooks.md#spanguardfleetwaiting

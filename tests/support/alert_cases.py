@@ -34,6 +34,7 @@ NAMES = {
     "refused": ("requests_refused_total", {"reason": "disk"}),
     "free": ("disk_free_bytes", {}),
     "backlog": ("backlog_bytes", {}),
+    "waited": ("fleet_oldest_wait_seconds", {}),
     "age": ("oldest_held_span_age_seconds", {}),
 }
 
@@ -72,7 +73,7 @@ class Target:
         self._since, self._listed, self._down = since, listed, down
         self._curves = [(*NAMES[name], curve) for name, curve in curves.items()]
         gauges = {"disk_free_bytes": GIB, "disk_used_bytes": GIB / 4, "backlog_bytes": 0}
-        gauges["oldest_held_span_age_seconds"] = 0
+        gauges |= {"oldest_held_span_age_seconds": 0, "fleet_oldest_wait_seconds": 0}
         agents, samples = [AgentCounts(*who, since=since * 60)], {who: sample} if sample else {}
         self._text = expose(Snapshot(mode, Counter(), gauges, agents, samples), "")[0].decode()
 
@@ -255,6 +256,10 @@ CASES = {
     "SpanguardDeliveryStalled": [
         fires("the downstream stays away", 25, Target(age=steady(60))),
         quiet("spans wait for their trace", 25, Target(age=steady(0, base=60))),
+    ],
+    "SpanguardFleetWaiting": [
+        fires("a replica never answers", 10, Target(waited=steady(60))),
+        quiet("a restart", 10, Target(waited=steady(0, base=45))),
     ],
     "SpanguardDiskFilling": [
         fires(
