@@ -63,10 +63,12 @@ $(BIN)/pip:
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) -c constraints.txt -e .
+	@$(BIN)/python -m compileall -q service proto_gen
 	@touch $@
 
 $(VENV)/.installed-%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) -c constraints.txt -e '.[$*]'
+	@$(BIN)/python -m compileall -q service proto_gen
 	@touch $@ $(VENV)/.installed
 
 # In a folder of its own, because as a dependency it would hold protobuf back to its own version.

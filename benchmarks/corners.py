@@ -175,8 +175,9 @@ def _figure(value: float, unit: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.corners", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(CORNERS), default=list(CORNERS))
+    names = parser.parse_args().only
     print("| What | Measured | At ten times the size | Ratio |\n| --- | ---: | ---: | ---: |")
-    for name in parser.parse_args().only:
+    for name in names:
         with tempfile.TemporaryDirectory(prefix="spanguard-bench-") as folder:
             for title, unit, usual, tenfold in CORNERS[name](Path(folder)):
                 more = f"{_figure(tenfold, unit)} | {tenfold / usual:.1f}x" if tenfold else "| "

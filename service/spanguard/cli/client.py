@@ -65,7 +65,8 @@ class AdminClient:
         if status == 200 and answer is not None:
             return answer
         if isinstance(answer, dict) and "detail" in answer:
-            raise CommandError(f"{self.url} answered {status}: {answer['detail']!a}")
+            detail = ascii(str(answer["detail"]))[1:-1]
+            raise CommandError(f"{self.url} answered {status}: {detail}")
         raise CommandError(f"{self.url} is not a hop's admin listener (HTTP {status}); see --url")
 
     async def _call(

@@ -15,7 +15,7 @@ REQUIREMENTS = Path(__file__).with_name("requirements.txt")
 def interpreter() -> Path:
     """Return the environment's Python. It is built once per requirements file and Python."""
     digest = hashlib.sha256(REQUIREMENTS.read_bytes() + sys.version.encode()).hexdigest()
-    folder = user_cache_path("spanguard", ensure_exists=True) / f"frameworks-{digest[:16]}"
+    folder = user_cache_path("spanguard-tests", ensure_exists=True) / f"frameworks-{digest[:16]}"
     python = folder / "bin" / "python"
     # Written last, so that an interrupted installation is started again.
     complete = folder / "complete"
