@@ -7,7 +7,7 @@ import time
 from array import array
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Self
 
 import grpc
@@ -100,8 +100,11 @@ class Sender:
                 return
             if self._lossy and self._queue.full():
                 self._give_up(ids)
-            else:
-                self._queue.put((body, ids))
+                continue
+            while not self._closed.is_set():
+                with suppress(queue.Full):
+                    self._queue.put((body, ids), timeout=0.5)
+                    break
 
     def _give_up(self, ids: array) -> None:
         with self._lock:

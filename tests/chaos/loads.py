@@ -48,15 +48,15 @@ def lasting(seconds: float) -> Callable[[], bool]:
 
 
 def one_span_traces(
-    rng: random.Random, count: int, *, genai: bool, parents: bool, per_request: int = 1000
+    rng: random.Random, count: int, *, genai: bool, parents: bool, each: int = 1000
 ) -> Iterator[bytes]:
     def shape() -> shapes.Shape:
         span = shapes.chat(0, 9, content=False) if genai else shapes.span("GET /", 0, 9)
         return shapes.missing(span) if parents else span
 
-    body = shapes.request([sent for _ in range(per_request) for sent in shapes.trace(shape())])
+    body = shapes.request([sent for _ in range(each) for sent in shapes.trace(shape())])
     replay = Replay([ExportTraceServiceRequest.FromString(body)])
-    for _ in range(count // per_request):
+    for _ in range(count // each):
         yield from replay.bodies(1, rng.getrandbits(64))
 
 

@@ -73,7 +73,7 @@ def singles(trial: Trial) -> None:
 
 
 def large(trial: Trial) -> None:
-    """Requests of 4 MiB from 50 senders at once, over gRPC and HTTP."""
+    """Requests of 4 MiB from 50 senders at once, over gRPC and HTTP; then one of tiny traces."""
     memories = trial.pick((512, 256, 192), (192,))
     for memory, protocol in itertools.product(memories, ("grpc", "http/protobuf")):
         trial.say("--memory-limit", f"{memory}MiB, {protocol}")
@@ -81,4 +81,6 @@ def large(trial: Trial) -> None:
             laps = iter(range(trial.pick(200, 20), -1, -1))
             shape = {"spans_per_request": 2048, "prompt_bytes": 2000, "agent_share": 1}
             bed.send(loads.mixed(trial.rng, laps.__next__, **shape))
+            tiny = trial.pick(memory * 120, 10_000)
+            bed.send(loads.one_span_traces(trial.rng, tiny, genai=True, parents=False, each=tiny))
             bed.audit(every_run=False)

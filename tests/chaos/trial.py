@@ -107,7 +107,7 @@ class Bed:
         with ExitStack() as stack:
             for part in (self.downstream, self.hop):
                 stack.enter_context(part)
-            self._threads = ThreadPoolExecutor(4)
+            self._threads = ThreadPoolExecutor(8)
             stack.callback(self._threads.shutdown, wait=False)
             stack.enter_context(self.sender)
             for watch in (self._measure, self._probe):

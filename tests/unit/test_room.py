@@ -1,6 +1,7 @@
 """Under pressure spans leave early, and then senders are refused, within the limits."""
 
 import asyncio
+import math
 import random
 from contextlib import closing, suppress
 from types import SimpleNamespace
@@ -115,15 +116,16 @@ def test_a_volume_that_is_smaller_than_the_limit_is_the_limit(hop, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("size", "parsing", "limit"), [(6 * MIB, 0, "--disk-limit"), (1, 321 * MIB, "--memory-limit")]
+    ("size", "parsing", "limit"), [(6 * MIB, 0, "--disk-limit"), (1, 385 * MIB, "--memory-limit")]
 )
 def test_a_request_that_can_never_fit_is_not_worth_a_retry(hop, size, parsing, limit):
     with pytest.raises(TooLarge, match=limit):
         hop[1].check(TRACES, NO_TENANT, size, parsing)
 
 
-def test_near_the_memory_limit_spans_leave_and_then_senders_wait(hop, memory):
-    rig, room = hop
+def test_near_the_memory_limit_spans_leave_and_then_senders_wait(tmp_path, memory):
+    rig = Rig()
+    room = Room(rig.pipeline, Folder(str(tmp_path)), max_tenants=1)
     for _ in range(8):
         rig.send(trace(one_call())[:1])
     memory.rss = 420 * MIB
@@ -131,6 +133,8 @@ def test_near_the_memory_limit_spans_leave_and_then_senders_wait(hop, memory):
     room.measure()
     assert rig.pipeline.counts["spans_left_early"] == 2
     room.check(TRACES, NO_TENANT, 1000, 4000)
+    for _ in range(8):
+        rig.send(heavy(4 * MIB, orphan=True))
     memory.rss = 460 * MIB
     room.measure()
     with pytest.raises(Unavailable, match="--memory-limit"):
@@ -169,6 +173,14 @@ def test_high_memory_that_does_not_grow_leaves_the_window_alone(hop, memory):
     rig.wait(1)
     room.measure()
     assert rig.pipeline.counts["spans_left_early"] == 0
+
+
+def test_an_empty_hop_takes_small_requests_whatever_memory_it_has_kept(hop, memory):
+    memory.rss = 500 * MIB
+    hop[1].measure()
+    hop[1].check(TRACES, NO_TENANT, 1000, 4000)
+    with pytest.raises(Unavailable, match="--memory-limit"):
+        hop[1].check(TRACES, NO_TENANT, 8 * MIB, 32 * MIB)
 
 
 def test_facts_go_when_there_are_no_spans_left_to_shed(hop, memory):
@@ -215,6 +227,19 @@ class TestGate:
             return requests.result()
 
         return asyncio.run(all_at_once())
+
+    def test_nobody_passes_while_an_earlier_request_is_being_handled(self):
+        async def behind_another():
+            gate = Gate(MIB)
+            gate.occupied = True
+            entering = asyncio.create_task(gate.enter(1, math.inf))
+            for _ in range(10):
+                await asyncio.sleep(0)
+            assert not entering.done()
+            gate.occupied = False
+            await entering
+
+        asyncio.run(behind_another())
 
     def test_small_requests_share_a_turn(self):
         assert self.outcomes([1000] * 100) == [0] * 100

@@ -19,7 +19,7 @@ class Budget:
     @property
     def request(self) -> int:
         """The most that parsing one request may take, with nothing else in the hop."""
-        return self.memory * 7 // 8 - _BASE_MEMORY
+        return self.memory - _BASE_MEMORY
 
     @property
     def window(self) -> int:

@@ -9,7 +9,8 @@ import logging
 import math
 import sqlite3
 import time
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
 from typing import Final
 
 from spanguard.forward.dispatcher import Dispatcher
@@ -67,6 +68,8 @@ class Engine:
         self._waiting_size = 0
         self._commit: asyncio.Handle | None = None
         self._crowded = False
+        # Committed requests that enter the window over several turns of the loop.
+        self._admitting: deque[Iterator[bool]] = deque()
         self._stopped = False
 
     def clock(self) -> float:
@@ -126,10 +129,21 @@ class Engine:
         for _, future in waiting:
             if not future.done():
                 future.set_result(None)
+        self._admitting.append(self.pipeline.admitting(requests, receipts))
+        if len(self._admitting) == 1:
+            self._admit()
+
+    def _admit(self) -> None:
+        """Go on until a large request pauses, which lets its answer and health checks through."""
+        self.clock()
         try:
-            self.pipeline.admit(requests, receipts)
+            while self._admitting and not next(self._admitting[0], False):
+                self._admitting.popleft()
         except Exception as error:
             self._on_fatal(error)
+        self.gate.occupied = bool(self._admitting)
+        if self._admitting:
+            self._loop.call_soon(self._admit)
         self._wake_at(self.pipeline.now if self.pipeline.outbox.memory else self.pipeline.next_due)
 
     # ---- Timers ----
@@ -151,12 +165,13 @@ class Engine:
         pipeline = self.pipeline
         try:
             now = self.clock()
-            pipeline.step()
-            pipeline.spill()
-            # Intake gets a turn between steps, but expiry never falls far behind for it.
-            while pipeline.next_due < now - _MAX_STEP and time.monotonic() < self._read_at + 0.1:
+            # A span that is missed may be in the rest of a request that is half admitted.
+            while not self._admitting:
                 pipeline.step()
                 pipeline.spill()
+                # Intake gets a turn between steps, but expiry never falls far behind for it.
+                if pipeline.next_due >= now - _MAX_STEP or time.monotonic() > self._read_at + 0.1:
+                    break
             since = now - self._checkpoint_at
             if since >= _HEARTBEAT or (since >= _CHECKPOINT_EVERY and pipeline.unsaved):
                 self.checkpoint()
@@ -200,6 +215,8 @@ class Engine:
         """Deliver what can be delivered in the time, and leave the rest in the spool."""
         if self._waiting:
             self._store()
+        while self._admitting:
+            await asyncio.sleep(0)
         self._stop_timers()
         self.clock()
         self.pipeline.drain()

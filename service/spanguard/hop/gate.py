@@ -24,6 +24,8 @@ def _busy() -> Unavailable:
 class Gate:
     def __init__(self, memory: int) -> None:
         """`memory` bounds the requests that wait."""
+        # Whether an earlier request is still being handled, over several turns.
+        self.occupied = False
         self._memory = memory
         self._loop = asyncio.get_running_loop()
         self._spent = 0
@@ -35,12 +37,13 @@ class Gate:
 
     async def enter(self, size: int, arrived: float) -> None:
         """Wait until a request that has been read may be handled. `arrived` is the loop's time."""
-        if self._spent < TURN and not self._queue:
+        if self._spent < TURN and not self._queue and not self.occupied:
             return
         if self._queue and self._queued + size > self._memory:
             raise _busy()
         self._queue.append((turn := self._loop.create_future(), size, arrived))
         self._queued += size
+        self._schedule()
         await turn
 
     def spend(self, size: int, items: int) -> None:
@@ -57,7 +60,10 @@ class Gate:
         self._next_turn, self._spent, let_in = None, 0, 0
         too_late = self._loop.time() - MAX_WAIT
         while self._queue and let_in * self._density < TURN:
-            turn, size, arrived = self._queue.popleft()
+            turn, size, arrived = self._queue[0]
+            if self.occupied and arrived >= too_late:
+                break
+            self._queue.popleft()
             self._queued -= size
             if turn.cancelled():
                 continue

@@ -50,6 +50,7 @@ _EXPORT_DELAY: Final = 10.0
 _RESTART_GRACE: Final = 0.5
 # A larger request enters the window in slices of this many spans, with room made in between.
 _SLICE: Final = 4096
+_PARSED_SPAN: Final = 500
 _SHED_STEP: Final = 2**20
 # Until its stragglers are carried, a crash sends the whole of a request again.
 _CARRY_EVERY: Final = 1.0
@@ -169,7 +170,7 @@ class Pipeline:
             receipt = self.inbox.receipt(row, self.now)
             try:
                 if judge:
-                    self._admit(validated(row.signal, row.tenant, row.body), receipt)
+                    self.admit([validated(row.signal, row.tenant, row.body)], [receipt])
                 else:
                     self.outbox.add(
                         row.signal, row.tenant, row.body, {receipt: row.items}, self.now
@@ -206,17 +207,27 @@ class Pipeline:
         return receipts
 
     def admit(self, requests: Sequence[Request], receipts: Sequence[Receipt]) -> None:
+        for _ in self.admitting(requests, receipts):
+            pass
+
+    def admitting(self, requests: Sequence[Request], receipts: Sequence[Receipt]) -> Iterator[bool]:
+        """Admit requests, pausing after each slice of a large one. Do not `step` in a pause."""
         for request, receipt in zip(requests, receipts, strict=True):
-            self._admit(request, receipt)
+            if request.traces is None or request.items <= _SLICE:
+                self._admit(request, receipt)
+                continue
+            # The parsed request stays in memory until its last slice is in.
+            parsed = 2 * len(request.body) + request.items * _PARSED_SPAN
+            for groups in _slices(request.traces.groups):
+                self.window.admit(groups, request.tenant, receipt, self.now)
+                self._fit(max(self.budget.outgoing, self.budget.window - parsed))
+                yield True
 
     def _admit(self, request: Request, receipt: Receipt) -> None:
         signal, tenant, body, items, traces = request
         if traces is not None:
-            for groups in _slices(traces.groups) if items > _SLICE else (traces.groups,):
-                self.window.admit(groups, tenant, receipt, self.now)
-                self._fit()
-            return
-        if self.observing and not receipt.row:
+            self.window.admit(traces.groups, tenant, receipt, self.now)
+        elif self.observing and not receipt.row:
             self.counts[f"{signal.name}/dropped/observe"] += items
         else:
             self.outbox.add(signal, tenant, body, {receipt: items}, self.now)
@@ -225,11 +236,11 @@ class Pipeline:
                 self.window.note(notes_in(body), tenant, self.now)
             except Exception as error:
                 self.examiner.count_failure(b"", error)
-        self._fit()
+        self._fit(self.budget.window)
 
-    def _fit(self) -> None:
-        if self.window.size > self.budget.window:
-            self.shed(self.budget.window - _SHED_STEP)
+    def _fit(self, size: int) -> None:
+        if self.window.size > size:
+            self.shed(size - _SHED_STEP)
         self.spill()
 
     def spill(self) -> None:

@@ -135,9 +135,7 @@ class Room:
         self._unmeasured += memory
         if self._unmeasured > budget.memory // 64:
             self._measure_memory(memory)
-        if self._resident + memory > budget.memory * _REFUSE_AT or (
-            pipeline.outbox.changes.size > budget.outgoing * 4
-        ):
+        if not self._memory_allows(memory):
             raise Unavailable("the hop is at its --memory-limit; try again shortly", "memory")
         if pipeline.observing:
             return
@@ -153,6 +151,20 @@ class Room:
             raise Unavailable(
                 f"the hop's disk has no room for more {signal.name} ({limit})", "disk"
             )
+
+    def _memory_allows(self, memory: int) -> bool:
+        pipeline, budget = self._pipeline, self._pipeline.budget
+        unsaved = pipeline.outbox.changes.size
+        if self._resident + memory <= budget.memory * _REFUSE_AT:
+            return unsaved <= budget.outgoing * 4
+        if pipeline.window.size + pipeline.outbox.memory + unsaved > budget.outgoing:
+            return False
+        # An empty hop will get no smaller by waiting, and a small request reuses freed memory.
+        return memory <= budget.outgoing or self._resident + memory <= budget.memory
+
+    @property
+    def memory_free(self) -> int:
+        return self._pipeline.budget.memory - self._resident
 
     def took(self, size: int) -> None:
         self._taken += size

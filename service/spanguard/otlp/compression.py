@@ -25,6 +25,7 @@ def gzip(body: bytes) -> bytes:
 def too_large(limit: int) -> TooLarge:
     return TooLarge(
         f"the request is over {int(limit)} bytes; send smaller batches or raise --max-request-size"
+        " (and --memory-limit, which must be 128MiB plus six times that)"
     )
 
 

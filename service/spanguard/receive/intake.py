@@ -13,11 +13,16 @@ from spanguard.otlp.json_codec import to_protobuf
 from spanguard.otlp.signals import LOGS, METRICS, Signal
 from spanguard.otlp.tenants import Tenant, tenant_of
 from spanguard.settings.catalogue import Settings
+from spanguard.validate.census import MAX_ITEMS
 
 RETRY_AFTER: Final = 1
 # Memory at the peak of parsing and storing a request, in multiples of its size.
-_PROTOBUF_PEAK: Final = 4
+_PROTOBUF_PEAK: Final = 6
 _JSON_PEAK: Final = 10
+# And for each span, which matters when they are tiny. Each has a trace id's tag and length.
+_SPAN_PEAK: Final = 900
+_TRACE_ID: Final = b"\x0a\x10"
+_COUNT_ABOVE: Final = 2 * 2**20
 _LOG_EVERY: Final = 30.0
 _NO_TROUBLE: Final = ("shutdown", "slow_client")
 _log = logging.getLogger(__name__)
@@ -35,7 +40,9 @@ def bearer_matches(header: str, token: str) -> bool:
 
 class Intake:
     def __init__(self, engine: Engine, settings: Settings) -> None:
-        self.max_size = settings.max_request_size
+        # A larger request could pass the memory limit while it is still being read.
+        fits = engine.pipeline.budget.request // _PROTOBUF_PEAK
+        self.max_size = min(settings.max_request_size, fits)
         self.timeout = float(settings.client_timeout)
         self.memory = engine.pipeline.budget.incoming
         self.gate = engine.gate
@@ -43,6 +50,10 @@ class Intake:
         self._token = settings.intake_token
         self._tenant_headers = settings.tenant_header_names()
         self._logged_at: dict[str, float] = {}
+
+    def readers(self) -> int:
+        """How many bodies of unknown size there is memory to read. The library copies each once."""
+        return self._engine.room.memory_free // (2 * self.max_size)
 
     def open(self, headers: Mapping[str, str]) -> Tenant:
         """Decide from the headers alone whether a body is worth reading. Keys are in lower case."""
@@ -57,6 +68,8 @@ class Intake:
     ) -> Partial | None:
         engine = self._engine
         peak = len(body) * (_JSON_PEAK if json else _PROTOBUF_PEAK)
+        if len(body) > _COUNT_ABOVE and not json:
+            peak = max(peak, len(body) + min(body.count(_TRACE_ID), MAX_ITEMS) * _SPAN_PEAK)
         try:
             engine.room.check(signal, tenant, len(body), peak)
         except Refusal as refusal:

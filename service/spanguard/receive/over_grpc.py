@@ -121,7 +121,7 @@ def grpc_server(intake: Intake, settings: Settings) -> grpc.aio.Server:
             ("grpc.http2.lookahead_bytes", 256 * 1024),
         )
     )
-    turnstile = Turnstile(intake.memory)
+    turnstile = Turnstile(intake.memory, intake.readers)
     for signal in SIGNALS.values():
         handler: grpc.RpcMethodHandler[bytes, bytes] = grpc.stream_unary_rpc_method_handler(
             _handler(intake, turnstile, signal)

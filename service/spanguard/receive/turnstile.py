@@ -17,8 +17,9 @@ Body = TypeVar("Body")
 
 
 class Turnstile:
-    def __init__(self, memory: int) -> None:
+    def __init__(self, memory: int, readers: Callable[[], int]) -> None:
         self._memory = memory
+        self._readers = readers
         # The largest recent message. It fades as smaller ones pass.
         self._largest = memory // 2
         self._reading: dict[object, float] = {}
@@ -26,7 +27,7 @@ class Turnstile:
 
     def _has_room(self, now: float) -> bool:
         active = sum(now - since < _TURN for since in self._reading.values())
-        return active < max(1, min(_MOST, self._memory // max(1, self._largest)))
+        return active < max(1, min(_MOST, self._readers(), self._memory // max(1, self._largest)))
 
     async def read(self, read: Callable[[], Awaitable[Body]]) -> Body:
         loop = asyncio.get_running_loop()
