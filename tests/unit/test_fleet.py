@@ -230,6 +230,16 @@ class TestOutages:
         fleet.wait(9)
         assert open_kinds(fleet) == [LOST, UNCONFIRMED]
 
+    def test_a_lapse_before_a_restart_does_not_cloud_what_follows_it(self, tmp_path):
+        fleet = Fleet(tmp_path, 2, remember="1h")
+        a, b = fleet
+        b.down = True
+        fleet.wait(LAPSE + 60, stride=20)
+        a.start()
+        a.send(bare_run())
+        fleet.wait(20)
+        assert open_kinds(fleet) == [LOST]
+
     def test_a_replica_that_has_left_is_not_waited_for(self, fleet):
         a, b, _ = fleet
         b.stop()

@@ -246,7 +246,8 @@ class Member:
             question.number = reply.number
         mirror.receive(reply)
         self._ready_at += min(reply.away, _MAX_BACKOFF)
-        if reply.lapsed - self._latest.lapsed:
+        # The first reply names every lapse, and old ones matter only to questions from before.
+        if reply.lapsed - self._latest.lapsed and (self._cursor is not None or self._questions):
             # Whatever is in doubt now may have been waiting for something that will never come.
             examiner.trouble.refused_at = now
         if reply.estranged and self._cursor is not None:
