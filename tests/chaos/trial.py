@@ -210,7 +210,7 @@ class Bed:
                 kind = sample.labels["kind"], sample.labels["severity"]
                 found[kind] = found.get(kind, 0) + int(sample.value)
         runs, unsure = self.count("runs_total"), self.count("runs_total", verdict="inconclusive")
-        trial.say("findings", {kind: number for (kind, _), number in found.items()} or 0)
+        trial.say("findings", {"/".join(kind): number for kind, number in found.items()} or 0)
         trial.say("runs judged", f"{runs:,}, of which {unsure:,} inconclusive")
         # Once spans were turned away, a run may be inconclusive and its call unconfirmed (`info`).
         refused = sum(self.count("requests_refused_total", reason=r) for r in _PRESSURES)

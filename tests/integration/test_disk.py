@@ -110,6 +110,7 @@ def test_while_writes_fail_senders_retry_and_no_counter_runs_ahead(hop, sink, cr
     assert (refusal.status_code, refusal.headers["retry-after"]) == (503, "1")
     hop.wait_until(sink.spans)
     assert (hop.is_ready(), hop.metric("spanguard_spool_writable")) == (False, 0)
+    assert hop.metric("spanguard_disk_free_bytes") == 0
     shown = counters(hop)
     if crash:
         hop.kill()

@@ -33,6 +33,8 @@ def take_snapshot(engine: Engine, *, store_up: bool) -> Snapshot:
         ages.append(now - arrival)
     if (stored := spool.oldest_waiting()) is not None:
         ages.append(time.time() - stored)
+    # While nothing can be committed the refusals go uncounted, so this is what alerts see.
+    free = room.disk_free if engine.writable else 0
     gauges = {
         "window_spans": window.held_spans,
         "window_traces": len(window.traces),
@@ -40,8 +42,8 @@ def take_snapshot(engine: Engine, *, store_up: bool) -> Snapshot:
         "backlog_bytes": sum(lane.stored_size for lane in pipeline.outbox.lanes.values()),
         "set_aside_items": pipeline.outbox.set_aside.items,
         "disk_used_bytes": room.disk_used,
-        "disk_free_bytes": room.disk_free,
-        "outage_capacity_seconds": min(_A_YEAR, room.disk_free / max(room.rate, 1.0)),
+        "disk_free_bytes": free,
+        "outage_capacity_seconds": min(_A_YEAR, free / max(room.rate, 1.0)),
         "memory_limit_bytes": pipeline.budget.memory,
         "remembered_traces": len(examiner.shelf.index),
         "remember_horizon_seconds": examiner.horizon(now),
