@@ -214,8 +214,8 @@ class Bed:
         trial.say("runs judged", f"{runs:,}, of which {unsure:,} inconclusive")
         # Once spans were turned away, a run may be inconclusive and its call unconfirmed (`info`).
         refused = sum(self.count("requests_refused_total", reason=r) for r in _PRESSURES)
-        tolerated = "info" if refused or self.sender.given_up else ""
-        false = [k for k, severity in found if k != true_findings and severity != tolerated]
+        unseen = "tool_span_unconfirmed" if unsure and (refused or self.sender.given_up) else ""
+        false = [kind for kind, _ in found if kind not in (true_findings, unseen)]
         trial.expect(not false, "nothing is blamed")
         trial.expect(true_findings or not self.downstream.marks, "no span is marked")
         trial.expect(not self.count("check_failures_total"), "no check fails")

@@ -156,3 +156,13 @@ def test_a_short_restart_is_trouble_only_for_senders_that_go_round_the_hop(
     rig.send(trace(one_call(spanned=False)))
     rig.wait(100)
     assert rig.verdicts() == {verdict: 1}
+
+
+@pytest.mark.parametrize(("later", "verdict"), [(44, "inconclusive/hop_trouble"), (46, "violated")])
+def test_a_refusal_excuses_gaps_for_as_long_as_its_sender_may_pause(later, verdict):
+    rig = Rig()
+    rig.pipeline.refused()
+    rig.wait(later)
+    rig.send(trace(one_call(spanned=False)))
+    rig.wait(50)
+    assert rig.verdicts() == {verdict: 1}

@@ -241,6 +241,21 @@ class TestGate:
 
         asyncio.run(behind_another())
 
+    def test_a_call_with_too_little_time_left_is_refused_only_while_answers_are_slow(self):
+        async def slow_then_quick():
+            gate = Gate(MIB)
+            gate.check_deadline(0.1)
+            for _ in range(10):
+                gate.answered(1)
+            gate.check_deadline(4)
+            with pytest.raises(Unavailable, match="overloaded"):
+                gate.check_deadline(1)
+            for _ in range(10):
+                gate.answered(0.01)
+            gate.check_deadline(1)
+
+        asyncio.run(slow_then_quick())
+
     def test_small_requests_share_a_turn(self):
         assert self.outcomes([1000] * 100) == [0] * 100
 

@@ -34,6 +34,21 @@ class Gate:
         self._next_turn: asyncio.Handle | None = None
         self._queue: deque[tuple[asyncio.Future[None], int, float]] = deque()
         self._queued = 0
+        # How long recent calls took from their arrival to their answer.
+        self._usual = 0.0
+
+    def check_deadline(self, remaining: float) -> None:
+        """Refuse a call unread if it would not be answered in the seconds that it has left.
+
+        gRPC hands over one call in each turn of the loop, and keeps the rest in a queue of its own.
+        """
+        if remaining < min(MAX_WAIT, 2 * self._usual):
+            # If every call were refused, nothing else would correct the estimate.
+            self._usual *= 0.99
+            raise _busy()
+
+    def answered(self, seconds: float) -> None:
+        self._usual += (min(seconds, MAX_WAIT) - self._usual) / 4
 
     async def enter(self, size: int, arrived: float) -> None:
         """Wait until a request that has been read may be handled. `arrived` is the loop's time."""

@@ -47,7 +47,7 @@ _BATCH_WAIT: Final = 0.2
 _SENDER_PATIENCE: Final = 7.0
 _EXPORT_DELAY: Final = 10.0
 # The Collector's longest pause between retries is 45 s: the default grace and this share of it.
-_RESTART_GRACE: Final = 0.5
+_RETRY_GRACE: Final = 0.5
 # A larger request enters the window in slices of this many spans, with room made in between.
 _SLICE: Final = 4096
 _PARSED_SPAN: Final = 500
@@ -160,7 +160,7 @@ class Pipeline:
             since -= _EXPORT_DELAY + (self._settings.max_hold if self._was_observing else 0)
             self.examiner.trouble.add(int(since * 1e9), int(until * 1e9), self.now)
         if since:
-            self.examiner.started_at = self.now + self._settings.grace * _RESTART_GRACE
+            self.examiner.started_at = self.now + self._settings.grace * _RETRY_GRACE
 
     def replay(self, *, judge: bool = True) -> None:
         """Feed the inbox through the window again, or else send it on as it is."""
@@ -259,8 +259,11 @@ class Pipeline:
                 self._stuck = True
 
     def refused(self, tenant: str | None = None) -> None:
-        """A request that may have held spans was turned away."""
-        self.examiner.trouble.refuse(tenant, self.now)
+        """A request that may have held spans was turned away.
+
+        Its sender pauses before the retry, and may drop other spans meanwhile.
+        """
+        self.examiner.trouble.refuse(tenant, self.now + self._settings.grace * _RETRY_GRACE)
 
     def shed(self, size: int, most: float = math.inf) -> None:
         """Let spans leave until the window fits a size, or about `most` of them have left."""

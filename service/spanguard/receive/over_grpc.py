@@ -6,6 +6,7 @@ lets the hop look at the headers, and wait for memory, before the library reads 
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from pathlib import Path
@@ -78,6 +79,8 @@ def _handler(
 
         # A call waits inside the library before it gets here, which only its deadline shows.
         remaining = context.time_remaining()
+        if remaining is not None:
+            intake.gate.check_deadline(remaining)
         spent = 0 if remaining is None else max(0, _USUAL_DEADLINE - remaining)
         arrived = asyncio.get_running_loop().time() - spent
         try:
@@ -95,7 +98,10 @@ def _handler(
         headers: dict[str, str] = dict(context.invocation_metadata() or ())  # type: ignore[arg-type]
         try:
             tenant = intake.open(headers)
-            return success(await intake.submit(signal, tenant, await read(context)))
+            began = time.monotonic()
+            partial = await intake.submit(signal, tenant, await read(context))
+            intake.gate.answered(time.monotonic() - began)
+            return success(partial)
         except Exception as error:
             refusal = intake.refusal_for(error, signal, headers)
         if refusal is None:
