@@ -1,0 +1,1 @@
+"""Data that releases have stored, which every later commit must open."""
