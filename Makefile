@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PROTOC_VERSION := 1.76.0
 PROTOC := $(VENV)/protoc-$(PROTOC_VERSION)
 
-.PHONY: help run demo test lint test-integration test-image chaos bench generate constraints setup
+.PHONY: help run demo test lint test-integration test-backends test-image chaos bench generate constraints setup
 .NOTPARALLEL:
 
 help:
@@ -30,6 +30,9 @@ lint: setup ## Check style and types
 
 test-integration: setup ## Run the tests that start real servers
 	$(BIN)/python -m pytest -o testpaths=tests/integration $(ARGS)
+
+test-backends: setup ## Run the tests against Jaeger and Phoenix, which take minutes to install
+	$(BIN)/python -m pytest -o testpaths=tests/backends $(ARGS)
 
 chaos: setup ## Crash, starve and overload the hop; ARGS=--short takes minutes, not hours
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -41,9 +41,9 @@ def names(sink):
     return sorted(found.name for found in sink.spans())
 
 
-async def attempt(url, transport):
+async def attempt(url, transport, **flags):
     sender = sender_for(
-        endpoint_for(TRACES, load({"forward": url, "forward_protocol": transport}, {}), {})
+        endpoint_for(TRACES, load({"forward": url, "forward_protocol": transport} | flags, {}), {})
     )
     try:
         return await sender.send(TRACES, NO_TENANT, plain_spans("one"))
@@ -53,8 +53,8 @@ async def attempt(url, transport):
 
 @transports
 def test_each_refusal_has_its_meaning(sink, transport):
-    expected = {400: Answer.REJECTED, 500: Answer.FAULT}
-    expected |= dict.fromkeys((401, 403, 404, 429, 502, 503, 504), Answer.LATER)
+    expected = {400: Answer.REJECTED, 403: Answer.BLOCKED, 404: Answer.UNSUPPORTED}
+    expected |= {500: Answer.FAULT} | dict.fromkeys((401, 429, 502, 503, 504), Answer.LATER)
     for status, answer in expected.items():
         sink.fail(status, retry_after=7)
         outcome = asyncio.run(attempt(sink.url(transport), transport))
@@ -65,7 +65,7 @@ def test_each_refusal_has_its_meaning(sink, transport):
 
 def test_resource_exhausted_without_a_hint_may_be_a_quota(sink):
     sink.fail(429)
-    assert asyncio.run(attempt(sink.url("grpc"), "grpc")).may_be_quota
+    assert asyncio.run(attempt(sink.url("grpc"), "grpc")).try_smaller
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_resource_exhausted_without_a_hint_may_be_a_quota(sink):
     [
         ({"status": 204}, Answer.DELIVERED, 0),
         ({"body": sized(1, b"\x08\x01"), "content_type": PROTOBUF}, Answer.DELIVERED, 1),
-        ({"text": "<!DOCTYPE html>Sign in"}, Answer.LATER, 0),
+        ({"text": "<!DOCTYPE html>Sign in"}, Answer.BLOCKED, 0),
         *(({"status": s, "headers": {"location": "/moved"}}, Answer.LATER, 0) for s in (302, 308)),
         ({"status": 413}, Answer.TOO_LARGE, 0),
         ({"status": 503, "headers": {"retry-after": "soon"}}, Answer.LATER, 0),

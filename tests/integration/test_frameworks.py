@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.integration.frameworks.environment import interpreter
 from tests.integration.frameworks.model import scripted_model
+from tests.support.environments import interpreter
 from tests.support.processes import Hop
 from tests.support.sink import Sink
 
@@ -17,7 +17,7 @@ PROTOCOLS = {"pydantic_ai_app": "http/protobuf", "langgraph_app": "grpc"}
 
 @pytest.fixture(scope="module")
 def python():
-    return interpreter()
+    return interpreter(Path(__file__).with_name("frameworks") / "requirements.txt")
 
 
 @pytest.fixture

@@ -79,8 +79,14 @@ def test_findings_keep_their_content_status_and_waterfall(upgraded):
     hop, _, expected = upgraded
     journaled = expected.get("journaled", [])
     count = len(expected["findings"]) + len(journaled)
-    hop.wait_until(lambda: len(hop.get("/api/findings").json()["findings"]) == count)
-    found = hop.get("/api/findings").json()["findings"]
+
+    def stored():
+        # A run whose spans were still in the spool is judged again, as one in a gap.
+        found = hop.get("/api/findings").json()["findings"]
+        return [finding for finding in found if finding["evidence"].get("rule") != "hop_trouble"]
+
+    hop.wait_until(lambda: len(stored()) == count, what="the journal")
+    found = stored()
     assert [finding["trace_id"] for finding in found[: len(journaled)]] == journaled
     assert holds(found[len(journaled) :], expected["findings"])
     for detail in expected["details"]:

@@ -50,7 +50,7 @@ class Rig:
     def __init__(self, folder: Path | None = None, **settings) -> None:
         self.settings = load(settings, {})
         self.answer = lambda batch: Outcome(Answer.DELIVERED)
-        # The lane and body of each batch that the downstream took.
+        # The queue and body of each batch that the downstream took.
         self.delivered = []
         # Seconds since the spans' epoch, which go on while the hop is down.
         self.elapsed = 1.0
@@ -83,13 +83,13 @@ class Rig:
         self.pipeline.admit(requests, self.pipeline.store(requests))
 
     def deliver(self) -> None:
-        outbox, now = self.pipeline.outbox, self.pipeline.now
-        for lane in list(outbox.lanes.values()):
-            while batch := outbox.take(lane, now):
+        delivery, now = self.pipeline.delivery, self.pipeline.now
+        for queue in list(delivery.outbox.queues.values()):
+            while batch := delivery.take(queue, now):
                 outcome = self.answer(batch)
                 if outcome.answer is Answer.DELIVERED:
-                    self.delivered.append((lane, batch.body))
-                outbox.settle(batch, outcome, now)
+                    self.delivered.append((queue, batch.body))
+                delivery.settle(batch, outcome, now)
 
     def wait(self, seconds: float, *, checkpoints: bool = True) -> None:
         """Let time pass, stopping wherever something is due."""
@@ -103,7 +103,7 @@ class Rig:
                 pipeline.checkpoint()
             if pipeline.now >= end:
                 return
-            busy = any(lane.queue or lane.stored_rows for lane in pipeline.outbox.lanes.values())
+            busy = any(queue.waiting for queue in pipeline.outbox.queues.values())
             stride = 1 if busy else max(5, seconds / 8)
             later = min(end, pipeline.next_due, pipeline.now + stride)
             self.elapsed += later - pipeline.now
@@ -113,7 +113,7 @@ class Rig:
         self.wait(self.settings.remember + self.settings.grace + self.settings.max_hold)
 
     def spans(self) -> list:
-        bodies = (body for lane, body in self.delivered if lane.signal is TRACES)
+        bodies = (body for queue, body in self.delivered if queue.signal is TRACES)
         return [s for body in bodies for s in spans_of(ExportTraceServiceRequest.FromString(body))]
 
     def marks(self) -> dict[str, dict]:

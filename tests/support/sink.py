@@ -115,13 +115,19 @@ class Sink(OtlpPorts):
         return [span for request in traces for span in spans_of(request.message())]
 
     def fail(
-        self, status: int = 503, *, times: float = float("inf"), retry_after: int | None = None
+        self,
+        status: int = 503,
+        *,
+        times: float = float("inf"),
+        retry_after: int | None = None,
+        only: Callable[[Received], bool] = lambda request: True,
     ) -> None:
         """Refuse the next `times` requests with this HTTP status, or its gRPC counterpart."""
         if status not in _GRPC_CODES:
             raise ValueError(f"status must be one of {sorted(_GRPC_CODES)}")
         with self._lock:
             self._refusal, self._refusals_left = _Refusal(status, retry_after), times
+            self._refuses = only
 
     def recover(self) -> None:
         self.fail(times=0)
@@ -169,7 +175,7 @@ class Sink(OtlpPorts):
     def _receive(self, request: Received) -> _Refusal | None:
         time.sleep(self.delay)
         with self._lock:
-            if self._refusals_left > 0:
+            if self._refusals_left > 0 and self._refuses(request):
                 self._refusals_left -= 1
                 self.refused.append(request)
                 return self._refusal

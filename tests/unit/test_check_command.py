@@ -94,6 +94,7 @@ def test_the_tree_shows_the_gap_between_the_turns(check):
 
 
 def test_names_cannot_steer_the_terminal(check):
-    out = check(request(trace(agent(0, 9, tool(1, 99, name="\x1b[2J\n"), name="\x1b]0;\a"))))[1]
+    run = agent(0, 9, tool(1, 99, name="\x1b[2J"), name="\x1b]0\a", service="\x1b[2J\n")
+    out = check(request(trace(run)))[1]
     assert "\x1b" not in out
     assert r"\x1b[2J\n" in out

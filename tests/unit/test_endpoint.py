@@ -2,7 +2,7 @@
 
 import pytest
 
-from spanguard.forward.endpoint import Endpoint, endpoint_for
+from spanguard.forward.endpoint import Endpoint, endpoint_for, passed_headers
 from spanguard.otlp.signals import LOGS, TRACES
 from spanguard.settings.load import SettingError, load
 
@@ -123,3 +123,46 @@ def test_the_hops_own_listener_is_refused(listen, url):
 
 def test_the_same_port_at_another_address_is_not_the_hops_own():
     assert endpoint(ENDPOINT="http://127.0.0.2:4317").port == 4317
+
+
+@pytest.mark.parametrize("seconds", ["1", "30", "300"])
+def test_a_timeout_that_was_meant_in_seconds_is_refused(seconds):
+    with pytest.raises(SettingError, match=f"TIMEOUT: .* write {seconds}000 for {seconds} s"):
+        away(ENDPOINT=URL, TIMEOUT=seconds)
+
+
+def test_a_signal_has_its_own_destination_beside_forward_and_not_its_credentials():
+    flags = {"forward": "tempo:4317", "forward_protocol": "grpc", "forward_headers": "key=secret"}
+    variables = {"HEADERS": "key=secret", "LOGS_HEADERS": "own=1"}
+    for found in (
+        away(signal=LOGS, flags=flags, LOGS_ENDPOINT=f"{URL}/v1/logs", **variables),
+        away(signal=LOGS, flags=flags | {"forward_logs": URL}, **variables),
+    ):
+        assert (found.url, found.grpc, found.headers) == (f"{URL}/v1/logs", False, (("own", "1"),))
+    assert away(flags=flags, LOGS_ENDPOINT=URL, TRACES_ENDPOINT=URL).host == "tempo"
+
+
+def test_beside_forward_a_variable_that_names_the_hop_is_left_to_the_application():
+    flags = {"forward": "http://127.0.0.1:9"}
+    assert endpoint(LOGS, flags, LOGS_ENDPOINT="http://127.0.0.1:4318/v1/logs").port == 9
+    with pytest.raises(SettingError, match=r"--forward-logs: .* own listener"):
+        endpoint(LOGS, flags | {"forward_logs": "http://127.0.0.1:4318"})
+
+
+def passed(**flags):
+    return passed_headers(load(flags, {}), away(flags=flags | {"forward": URL}))
+
+
+def test_which_headers_are_passed():
+    assert ("x-project-name" in passed(), "authorization" in passed()) == (True, False)
+    assert set(passed(pass_headers="Authorization")) == {*passed(), "authorization"}
+    assert passed(pass_headers="none, X-Team, X-Scope-OrgID") == ("x-team",)
+    assert "x-project-name" not in passed(forward_headers="X-Project-Name=fixed")
+
+
+@pytest.mark.parametrize(
+    "flags", [{"pass_headers": "Host"}, {"pass_headers": "authorization", "intake_token": "t"}]
+)
+def test_a_header_that_must_not_pass_stops_the_start(flags):
+    with pytest.raises(SettingError, match="--pass-headers"):
+        passed(**flags)

@@ -106,9 +106,9 @@ def test_an_agent_that_is_silent_for_a_week_gives_up_its_series(tmp_path):
 
 def test_a_label_value_stays_text_of_a_limited_length():
     rig, name = Rig(), 'x"} 1\n\\' + "y" * 5000
-    rig.send(run(name))
+    rig.send(trace(one_call(service=name)))
     rig.wait(3)
-    [shown] = agents(rig)
+    [shown] = {s.labels["service_name"] for s in scrape(rig, "runs_total")}
     assert name.startswith(shown)
     assert 10 < len(shown) <= 256
 

@@ -3,6 +3,7 @@
 import pytest
 
 from spanguard.forward.outcome import Answer, Outcome
+from spanguard.hop import state
 from tests.support.rig import Rig
 from tests.support.shapes import agent, one_call, span, tool, trace
 
@@ -166,3 +167,17 @@ def test_a_refusal_excuses_gaps_for_as_long_as_its_sender_may_pause(later, verdi
     rig.send(trace(one_call(spanned=False)))
     rig.wait(50)
     assert rig.verdicts() == {verdict: 1}
+
+
+def test_state_in_another_layout_is_a_gap_and_never_misread(tmp_path, monkeypatch):
+    rig = Rig(tmp_path)
+    *children, run = trace(one_call())
+    rig.send(children)
+    rig.wait(70)
+    rig.restart()
+    monkeypatch.setattr(state, "LAYOUT", "another")
+    rig.crash()
+    assert not rig.pipeline.examiner.shelf.index
+    rig.send([run])
+    rig.wait(70)
+    assert (rig.verdicts(), rig.flow()) == ({"inconclusive/hop_trouble": 1}, (4, 4, 0))

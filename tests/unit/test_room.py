@@ -268,3 +268,48 @@ class TestGate:
 
     def test_those_that_wait_fit_their_memory(self):
         assert self.outcomes([TURN] * 4, memory=2 * TURN)[3] == "overload"
+
+
+@pytest.mark.parametrize("tenants", [[NO_TENANT], [tenant("a")], [tenant("a"), tenant("b")]])
+def test_a_hop_that_refuses_everybody_for_disk_says_so_until_it_has_room(hop, tenants):
+    rig, room = hop
+    healthy, rig.answer = rig.answer, lambda batch: Outcome(Answer.LATER)
+    for who in tenants * 2:
+        fill(rig, room, 100_000, who, pause=1)
+    rig.wait(60)
+    room.measure()
+    assert room.exhausted == "--disk-limit"
+    rig.answer = healthy
+    for _ in range(30):
+        rig.wait(1)
+        room.measure()
+    assert not room.exhausted
+
+
+def test_one_stuck_tenant_does_not_make_the_hop_unready(hop):
+    rig, room = hop
+    rig.answer = lambda batch: Outcome(
+        Answer.LATER if batch.queue.tenant.name else Answer.DELIVERED
+    )
+    for _ in range(60):
+        offer(rig, room, heavy(100))
+        with suppress(Unavailable):
+            offer(rig, room, heavy(400_000), tenant("stuck"))
+        rig.wait(1)
+        room.measure()
+    assert (rig.flow()[0] < 100, room.exhausted) == (True, "")
+
+
+def test_a_hop_that_refuses_for_memory_says_so_until_it_has_room(hop, memory):
+    rig, room = hop
+    memory.rss = 500 * MIB
+    room.measure()
+    rig.answer = lambda batch: Outcome(Answer.LATER)
+    rig.pipeline.outbox.memory += 100 * MIB
+    with pytest.raises(Unavailable):
+        offer(rig, room, heavy(100))
+    assert room.exhausted == "--memory-limit"
+    memory.rss = 100 * MIB
+    rig.wait(6)
+    room.measure()
+    assert not room.exhausted

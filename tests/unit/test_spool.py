@@ -13,7 +13,7 @@ from spanguard.metrics.exposition import held
 from spanguard.otlp.signals import TRACES
 from spanguard.otlp.tenants import NO_TENANT
 from spanguard.settings.load import load
-from spanguard.spool.database import FORMAT, PAGE_SIZE, Damaged, FormatError, Spool
+from spanguard.spool.database import FORMAT, PAGE_SIZE, Damaged, FormatError, Spool, is_damage
 from spanguard.spool.folder import Folder, FolderError
 from spanguard.window.window import Window
 from tests.support.shapes import request, span, trace
@@ -239,3 +239,13 @@ def test_the_folder_is_private_and_has_one_user(tmp_path):
         with pytest.raises(FolderError, match="another spanguard is using"):
             Folder(str(tmp_path))
     Folder(str(tmp_path)).close()
+
+
+@pytest.mark.parametrize(
+    ("statement", "damage"),
+    [("SELECT * FROM inbox", True), ("COMMIT", False), ("SELECT abs(-1 << 63)", False)],
+)
+def test_a_plain_error_is_damage_only_if_a_part_of_the_schema_is_gone(statement, damage):
+    with closing(sqlite3.connect("")) as database, pytest.raises(sqlite3.Error) as raised:
+        database.execute(statement)
+    assert (raised.value.sqlite_errorname, is_damage(raised.value)) == ("SQLITE_ERROR", damage)

@@ -50,18 +50,21 @@ def admin_app(engine: Engine, keeper: Keeper, settings: Settings) -> FastAPI:
             return PlainTextResponse("starting or stopping\n", 503)
         if not engine.writable:
             return PlainTextResponse("the spool cannot be written\n", 503)
+        if engine.room.exhausted:
+            return PlainTextResponse(f"no room ({engine.room.exhausted})\n", 503)
         return PlainTextResponse("ready\n")
 
     @app.post("/api/rejected/resend")
     async def resend(through: int | None = None) -> dict[str, bool | int]:
         """Queue some of what was set aside. While `more` is true, call again with `through`."""
         outbox = engine.pipeline.outbox
-        through = outbox.set_aside.last_row if through is None else through
         if not (engine.accepting and engine.writable):
             raise HTTPException(503, "the hop is stopping, or its spool cannot be written")
-        queued = outbox.resend(through, _RESEND_STEP)
+        queued = outbox.retry_unsupported() if through is None else 0
+        through = outbox.dead_letters.last_row if through is None else through
+        queued += outbox.resend(through, _RESEND_STEP)
         engine.checkpoint()
         engine.poke()
-        return {"queued": queued, "through": through, "more": outbox.set_aside.holds(through)}
+        return {"queued": queued, "through": through, "more": outbox.dead_letters.holds(through)}
 
     return app

@@ -102,6 +102,15 @@ class Filler:
             except ValueError:
                 why = f"the tenant of finding {finding.id} does not fit this hop's --tenant-headers"
                 raise Conflict(why) from None
+            sender = (
+                tenant.name,
+                finding.service,
+                finding.namespace or "",
+                finding.environment or "",
+            )
+            tenant = Tenant(
+                tenant.name, self._engine.pipeline.routes.headers.get(sender, tenant.headers)
+            )
             skeleton, count = skeletons[position.number]
             bones = encode([*decode_skeleton(skeleton), bone_for(finding, row)])
             entry = Entry(0, [], [(finding, "backfill")], bones, count + 1)

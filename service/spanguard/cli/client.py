@@ -11,6 +11,7 @@ import msgspec
 from spanguard.cli.main import CommandError
 from spanguard.forward import tls
 from spanguard.forward.endpoint import split_url
+from spanguard.forward.over_http import why_not_connected
 from spanguard.settings.units import Address
 
 TOKEN_VARIABLE: Final = "SPANGUARD_ADMIN_TOKEN"
@@ -24,8 +25,8 @@ def _default_url(environment: Mapping[str, str]) -> str:
     except ValueError as error:
         raise CommandError(f"SPANGUARD_ADMIN_LISTEN: {error}") from None
     scheme = "https" if environment.get("SPANGUARD_TLS_CERT") else "http"
-    everywhere = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(address.host)
-    return f"{scheme}://{everywhere}:{address.port}" if everywhere else f"{scheme}://{address}"
+    everywhere = address.host in ("0.0.0.0", "::")
+    return f"{scheme}://127.0.0.1:{address.port}" if everywhere else f"{scheme}://{address}"
 
 
 class AdminClient:
@@ -46,13 +47,15 @@ class AdminClient:
         """Return the answer's JSON."""
         try:
             status, content = asyncio.run(self._call(method, path, query, json))
-        except aiohttp.ClientConnectorCertificateError:
+        except aiohttp.ClientConnectorCertificateError as error:
             raise CommandError(
-                f"the certificate of {self.url} is not trusted for that name; pass its CA with --ca"
+                f"{self.url}: {why_not_connected(error)}; pass its CA with --ca"
             ) from None
         except (aiohttp.ClientError, OSError) as error:
+            connecting = error if isinstance(error, aiohttp.ClientConnectorError) else None
+            cause = why_not_connected(connecting) if connecting else type(error).__name__
             raise CommandError(
-                f"no answer from {self.url} ({type(error).__name__}); check that the hop runs, and "
+                f"no answer from {self.url} ({cause}); check that the hop runs, and "
                 "that --url is its admin listener, with https:// if it has --tls-cert"
             ) from None
         if status == 401:

@@ -20,6 +20,7 @@ from spanguard.facts.model import (
     Messages,
     Result,
 )
+from spanguard.facts.names import declared_name
 from spanguard.facts.outcomes import outcome_of
 
 # Results from before the model last spoke matter only where calls and results are interleaved.
@@ -142,7 +143,7 @@ def _call_id(node: Node) -> str:
 
 def _name_of(node: Node) -> str:
     found = node.name or node.camel_name or (node.function and node.function.name)
-    return found[:MAX_NAME] if found else ""
+    return declared_name(found[:MAX_NAME]) if found else ""
 
 
 class _Collector:

@@ -9,6 +9,7 @@ from msgspec import Struct, field
 
 from spanguard.facts.messages import Nodes, arguments_in
 from spanguard.facts.model import MAX_NAME, Messages
+from spanguard.facts.names import declared_name
 
 _CACHED_SIZE: Final = 64 * 1024
 _TYPES: Final[dict[str, tuple[type, ...]]] = {
@@ -45,7 +46,9 @@ def _schemas(definitions: bytes) -> dict[str, _Schema | None]:
     except (ValueError, RecursionError):
         return {}
     return {
-        tool.name[:MAX_NAME]: tool.parameters or tool.input_schema or tool.camel_schema
+        declared_name(tool.name[:MAX_NAME]): tool.parameters
+        or tool.input_schema
+        or tool.camel_schema
         for tool in tools
         if tool.name
     }

@@ -16,6 +16,7 @@ from spanguard.facts.model import (
     Fact,
     Origin,
 )
+from spanguard.facts.names import declared_name, span_name
 from spanguard_proto.view_pb2 import Span
 
 REMOTE_FLAG = 0x200
@@ -72,6 +73,9 @@ def read_span(raw: bytes, origin: Origin, dialects: tuple[Dialect, ...]) -> Fact
             if span.dropped_events_count:
                 fact.traits |= DROPPED
             fact.reader = partial(_read_messages, raw, dialects)
+        if fact.label:
+            fact.label = declared_name(fact.label)
+    fact.name = span_name(fact.name, fact.label)
     return fact
 
 

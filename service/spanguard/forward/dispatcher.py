@@ -6,12 +6,15 @@ from collections.abc import Callable, Mapping
 from typing import Final
 
 from spanguard.forward import tls
+from spanguard.forward.delivery import Delivery
 from spanguard.forward.endpoint import Endpoint
-from spanguard.forward.outbox import Batch, Outbox
 from spanguard.forward.outcome import Answer, Outcome, Sender
+from spanguard.forward.queue import Batch
 from spanguard.otlp.signals import Signal
 
 _MAX_IN_FLIGHT: Final = 64
+# A proxy that gives up on a slow upload may answer with any status.
+_SLOW_FAILURE: Final = 2.0
 
 
 def sender_for(endpoint: Endpoint) -> Sender:
@@ -32,13 +35,13 @@ def sender_for(endpoint: Endpoint) -> Sender:
 class Dispatcher:
     def __init__(
         self,
-        outbox: Outbox,
+        delivery: Delivery,
         senders: Mapping[Signal, Sender],
         memory: int,
         clock: Callable[[], float],
         on_outcome: Callable[[], None],
     ) -> None:
-        self._outbox = outbox
+        self._delivery = delivery
         self._senders = senders
         self._memory = memory
         self._clock = clock
@@ -51,31 +54,35 @@ class Dispatcher:
         return bool(self._sending)
 
     def pump(self) -> float:
-        """Start what may be sent now. Return when a lane's backoff next ends."""
+        """Start what may be sent now. Return when a queue's backoff next ends."""
         now, wake = self._clock(), math.inf
-        # Lanes with the least in flight go first, so that a slow tenant cannot take every slot.
-        for lane in sorted(self._outbox.lanes.values(), key=lambda lane: lane.in_flight):
+        # Queues with the least in flight go first, so that a slow tenant cannot take every slot.
+        for queue in sorted(
+            self._delivery.outbox.queues.values(), key=lambda queue: queue.in_flight
+        ):
             while len(self._sending) < _MAX_IN_FLIGHT and self._size < self._memory:
-                batch = self._outbox.take(lane, now)
+                batch = self._delivery.take(queue, now)
                 if batch is None:
                     break
                 self._size += len(batch.body)
                 self._sending.add(asyncio.create_task(self._send(batch)))
-            if lane.retry_at > now:
-                wake = min(wake, lane.retry_at)
+            if queue.retry_at > now:
+                wake = min(wake, queue.retry_at)
         return wake
 
     async def _send(self, batch: Batch) -> None:
-        lane = batch.lane
+        queue, began = batch.queue, self._clock()
         outcome = Outcome(Answer.LATER, "the hop is stopping")
         try:
-            outcome = await self._senders[lane.signal].send(lane.signal, lane.tenant, batch.body)
+            outcome = await self._senders[queue.signal].send(queue.signal, queue.tenant, batch.body)
+            if outcome.answer is not Answer.DELIVERED and self._clock() > began + _SLOW_FAILURE:
+                outcome = outcome._replace(try_smaller=True)
         except Exception as error:
-            outcome = Outcome(Answer.FAULT, type(error).__name__)
+            outcome = Outcome(Answer.LATER, type(error).__name__)
         finally:
             self._size -= len(batch.body)
             self._sending.discard(asyncio.current_task())
-            self._outbox.settle(batch, outcome, self._clock())
+            self._delivery.settle(batch, outcome, self._clock())
             self._on_outcome()
 
     async def close(self) -> None:

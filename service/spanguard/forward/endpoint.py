@@ -8,13 +8,16 @@ from dataclasses import dataclass, field
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from spanguard.otlp.signals import TRACES, Signal
-from spanguard.settings.catalogue import Settings
+from spanguard.settings.catalogue import ROUTING_HEADERS, Settings
 from spanguard.settings.load import SettingError
 from spanguard.settings.units import Address
 
 _PREFIX = "OTEL_EXPORTER_OTLP_"
+# The Python SDK reads the timeout in seconds, so its users set values such as 30.
+_LEAST_TIMEOUT = 500
 _HEADER_NAME = re.compile(r"[a-z0-9_.-]+")
 _OWN_HEADERS = ("content-length", "content-encoding", "transfer-encoding", "te", "connection")
+_SET_BY_THE_HOP = ("host", "content-type", "user-agent")
 _HEADER_VALUE = re.compile(r"[ -~]*")
 
 
@@ -32,6 +35,8 @@ class Endpoint:
     cert: str
     key: str
     headers: tuple[tuple[str, str], ...] = field(repr=False)
+    # The setting that named it.
+    source: str = field(default="", compare=False)
 
     @property
     def authority(self) -> str:
@@ -49,11 +54,35 @@ def endpoint_for(
     signal: Signal, settings: Settings, environment: Mapping[str, str]
 ) -> Endpoint | None:
     """Return None if the signal has no downstream."""
+    shared = _endpoint(signal, settings, environment, ("--forward", settings.forward))
+    flag = getattr(settings, f"forward_{signal.name}", "")
+    variable = f"{_PREFIX}{signal.name.upper()}_ENDPOINT"
+    own = (f"--forward-{signal.name}", flag) if flag else (variable, environment.get(variable, ""))
+    found = shared
+    if flag or (settings.forward and signal is not TRACES and own[1].strip()):
+        found = _endpoint(signal, settings, environment, own)
+        if found and shared and found.authority != shared.authority:
+            # The credentials and the protocol of one backend are not for another.
+            only = {k: v for k, v in environment.items() if f"_{signal.name.upper()}_" in k}
+            found = _endpoint(signal, Settings(), only, own)
+        # A variable that names the hop itself is meant for an application beside it.
+        if found and not flag and _own_listener(found, settings):
+            found = shared
+    if found and (listener := _own_listener(found, settings)):
+        raise SettingError(
+            f"{found.source}: {found.authority} is this hop's own listener ({listener}), so spans "
+            "would go round for ever; give --forward the next hop's address"
+        )
+    return found
 
+
+def _endpoint(
+    signal: Signal, settings: Settings, environment: Mapping[str, str], url_from: tuple[str, str]
+) -> Endpoint | None:
     def option(name: str, flag: str = "", given: str | None = None) -> tuple[str, str]:
         """Return a value and where it came from."""
         if given:
-            return given, flag
+            return given.strip(), flag
         for variable in (f"{_PREFIX}{signal.name.upper()}_{name}", _PREFIX + name):
             if value := environment.get(variable, "").strip():
                 return value, variable
@@ -65,7 +94,7 @@ def endpoint_for(
             raise SettingError(f"{source}: {value!r} is not one of {', '.join(allowed)}")
         return value.lower()
 
-    written, source = option("ENDPOINT", "--forward", settings.forward)
+    written, source = option("ENDPOINT", *url_from)
     if not written:
         return None
     url, port = split_url(written, source, "http://collector:4317", "--forward-headers")
@@ -75,15 +104,20 @@ def endpoint_for(
     grpc = protocol == "grpc" or (not protocol and port == 4317)
     tls = url.scheme == "https" or (not url.scheme and option("INSECURE")[0].lower() != "true")
     path = url.path or "/"
-    if source in ("--forward", f"{_PREFIX}ENDPOINT"):
-        path = path.rstrip("/").removesuffix(TRACES.path) + signal.path
+    if source.startswith("--") or source == f"{_PREFIX}ENDPOINT":
+        path = path.rstrip("/").removesuffix(TRACES.path).removesuffix(signal.path) + signal.path
     timeout, timeout_source = option("TIMEOUT")
     if timeout and not timeout.isdecimal():
         raise SettingError(f"{timeout_source}: {timeout!r} is not a number of milliseconds")
+    if 0 < int(timeout or 0) < _LEAST_TIMEOUT:
+        raise SettingError(
+            f"{timeout_source}: {timeout} ms is too short for any batch to be delivered; the unit "
+            f"is milliseconds, so write {int(timeout) * 1000} for {timeout} s"
+        )
     compression = choice(
         "COMPRESSION", "--forward-compression", settings.forward_compression, ("gzip", "none")
     )
-    endpoint = Endpoint(
+    return Endpoint(
         grpc=grpc,
         tls=tls,
         host=url.hostname or "",
@@ -95,14 +129,8 @@ def endpoint_for(
         cert=option("CLIENT_CERTIFICATE", "--forward-cert", settings.forward_cert)[0],
         key=option("CLIENT_KEY", "--forward-key", settings.forward_key)[0],
         headers=_headers(*option("HEADERS", "--forward-headers", settings.forward_headers)),
+        source=source,
     )
-    for listener in (settings.grpc_listen, settings.http_listen, settings.admin_listen):
-        if _is_listener(endpoint, listener):
-            raise SettingError(
-                f"{source}: {endpoint.authority} is this hop's own listener ({listener}), so spans "
-                "would go round for ever; give --forward the next hop's address"
-            )
-    return endpoint
 
 
 def split_url(
@@ -128,10 +156,31 @@ def _headers(written: str, source: str) -> tuple[tuple[str, str], ...]:
         name, equals, value = (unquote(part).strip() for part in pair.partition("="))
         if not (equals and _HEADER_NAME.fullmatch(name.lower()) and _HEADER_VALUE.fullmatch(value)):
             raise SettingError(f"{source}: entry {number} is not name=value in printable ASCII")
-        if name.lower() in _OWN_HEADERS or name.lower().endswith("-bin"):
+        if _is_reserved(name.lower()):
             raise SettingError(f"{source}: entry {number} is a header that the transport reserves")
         headers[name.lower()] = value
     return tuple(headers.items())
+
+
+def passed_headers(settings: Settings, traces: Endpoint | None) -> tuple[str, ...]:
+    """Return the headers that go downstream with the data, beside the tenant's."""
+    named = settings.pass_headers.lower().replace(",", " ").split()
+    for name in named:
+        if not _HEADER_NAME.fullmatch(name) or _is_reserved(name) or name in _SET_BY_THE_HOP:
+            raise SettingError(f"--pass-headers: {name!r} is not a header that can be passed on")
+    if settings.intake_token and "authorization" in named:
+        raise SettingError(
+            "--pass-headers: Authorization holds --intake-token, which must not reach the "
+            "downstream; authenticate senders with --tls-client-ca instead"
+        )
+    # A project that the operator has fixed stays so, unless the header is named here too.
+    fixed = dict(traces.headers if traces else ())
+    known = [] if "none" in named else [name for name in ROUTING_HEADERS if name not in fixed]
+    return tuple(sorted({*known, *named} - {"none", *settings.tenant_header_names()}))
+
+
+def _is_reserved(name: str) -> bool:
+    return name in _OWN_HEADERS or name.endswith("-bin")
 
 
 def _addresses(host: str) -> set[str]:
@@ -139,6 +188,11 @@ def _addresses(host: str) -> set[str]:
         return {str(found[4][0]) for found in socket.getaddrinfo(host, None)}
     except OSError:
         return set()
+
+
+def _own_listener(endpoint: Endpoint, settings: Settings) -> Address | None:
+    listeners = (settings.grpc_listen, settings.http_listen, settings.admin_listen)
+    return next((listener for listener in listeners if _is_listener(endpoint, listener)), None)
 
 
 def _is_listener(endpoint: Endpoint, listener: Address) -> bool:

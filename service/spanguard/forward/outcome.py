@@ -3,7 +3,6 @@
 from enum import Enum
 from typing import NamedTuple, Protocol
 
-from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from spanguard.otlp.signals import Signal
@@ -16,8 +15,12 @@ class Answer(Enum):
     LATER = "later"
     # An error inside the downstream, which may or may not be about the data.
     FAULT = "fault"
+    # A firewall or a login page in the way, which may or may not be about the data.
+    BLOCKED = "blocked"
     TOO_LARGE = "too_large"
     REJECTED = "rejected"
+    # The downstream has no such path or service.
+    UNSUPPORTED = "unsupported"
 
 
 class Outcome(NamedTuple):
@@ -27,16 +30,13 @@ class Outcome(NamedTuple):
     retry_after: float = 0.0
     # Items that a delivered batch's `partial_success` turned down.
     refused_items: int = 0
-    # A fault that may be a size limit or a quota: worth smaller batches, but never giving up.
-    may_be_quota: bool = False
+    # A timeout, a cut connection or a quota: a smaller batch may pass.
+    try_smaller: bool = False
 
 
 def delivered(response: bytes) -> Outcome:
-    """The three signals' responses have the same fields."""
-    try:
-        refused = ExportTraceServiceResponse.FromString(response).partial_success.rejected_spans
-    except DecodeError:
-        refused = 0
+    """The three signals' responses have the same fields. Raises DecodeError."""
+    refused = ExportTraceServiceResponse.FromString(response).partial_success.rejected_spans
     return Outcome(Answer.DELIVERED, refused_items=max(0, refused))
 
 

@@ -14,6 +14,10 @@ def context(*, server: bool, ca: str, cert: str, key: str, settings: str) -> ssl
         made = ssl.create_default_context(purpose, cafile=ca or None)
     except OSError as error:
         raise SettingError(f"cannot load the CA certificate {ca}: {error.strerror}") from None
+    if ca:
+        # Python 3.13 refuses a CA without a key usage, as `openssl req -x509` makes one. gRPC, Go
+        # and earlier Pythons accept it, and the user has named this very file.
+        made.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if server and ca:
         made.verify_mode = ssl.CERT_REQUIRED
     try:

@@ -58,7 +58,7 @@ class Engine:
         self._loop = asyncio.get_running_loop()
         self._on_fatal = on_fatal
         self._dispatcher = Dispatcher(
-            pipeline.outbox, senders, pipeline.budget.outgoing, self.clock, self.poke
+            pipeline.delivery, senders, pipeline.budget.outgoing, self.clock, self.poke
         )
         self._read_at, self._wall_time = time.monotonic(), time.time()
         self._checkpoint_at = pipeline.now
@@ -187,7 +187,6 @@ class Engine:
         try:
             try:
                 self.pipeline.checkpoint()
-                self.pipeline.outbox.forget_idle_lanes()
             finally:
                 self.room.measure()
         except sqlite3.Error as error:
@@ -226,9 +225,9 @@ class Engine:
             in_time = time.monotonic() < deadline - min(_LAST_BATCH, timeout / 2)
             if in_time:
                 self._dispatcher.pump()
-            lanes = self.pipeline.outbox.lanes.values()
+            queues = self.pipeline.outbox.queues.values()
             # A downstream that has failed several times over will not be back in time.
-            hopeful = any((lane.queue or lane.stored_rows) and lane.failures < 3 for lane in lanes)
+            hopeful = any(q.waiting and q.failures < 3 and not q.unsupported for q in queues)
             if not (hopeful and in_time) and not self._dispatcher.busy:
                 break
             await asyncio.sleep(0.02)

@@ -18,10 +18,12 @@ from typing import Final, NamedTuple
 from msgspec import structs
 
 from spanguard.facts.logs import notes_in
+from spanguard.forward.delivery import Delivery
 from spanguard.forward.outbox import Outbox
 from spanguard.hop import state
 from spanguard.hop.budget import Budget
 from spanguard.hop.inbox import Inbox
+from spanguard.hop.routes import Routes
 from spanguard.metrics.exposition import held
 from spanguard.metrics.tally import Tally
 from spanguard.otlp.envelopes import unpack
@@ -117,14 +119,20 @@ class Pipeline:
         waits = Waits(settings.settle, settings.grace, settings.max_hold, settings.max_trace_size)
         self.window = Window(waits, self.examiner, self.flush)
         self.inbox = Inbox(spool, saved.last_inbox_row)
-        self.outbox = Outbox(spool, settings.forward_concurrency, budget.rejected, self.counts)
+        self.outbox = Outbox(spool, budget.rejected, self.counts, wall_clock)
+        self.delivery = Delivery(self.outbox, settings.forward_concurrency)
+        self.routes = Routes()
         self._settings = settings
         self._wall_clock = wall_clock
         self._flush_at = math.inf
         # Whether the latest checkpoint that was made ahead of time failed, with none since.
         self._stuck = False
         self._carried_at = self._knowledge_saved_at = self.now
-        state.restore(stored, self.tally, self.examiner.knowledge)
+        state.restore(stored, self.tally, self.examiner.knowledge, self.routes)
+        # What another version remembered of traces in flight cannot be read, so it is a gap.
+        self._other_layout = bool(saved.wall_time) and saved.layout != state.LAYOUT
+        if self._other_layout:
+            spool.forget_pages()
         self.examiner.shelf.restore(spool.pages())
         self._reconcile()
 
@@ -154,7 +162,7 @@ class Pipeline:
         since, until = self._closed_since, self._wall_clock()
         diverted = self._settings.diverted_for
         patience, until = (-math.inf if diverted else _SENDER_PATIENCE), until + diverted
-        if lost_state:
+        if lost_state or self._other_layout:
             self.examiner.trouble.add(0, int(until * 1e9), self.now)
         elif since and (self._was_observing or until - since > patience):
             since -= _EXPORT_DELAY + (self._settings.max_hold if self._was_observing else 0)
@@ -178,7 +186,7 @@ class Pipeline:
                     self.spill()
             except Refusal as error:
                 _log.error("a request in the spool is damaged and is set aside: %s", error)
-                self.outbox.set_aside_damaged(row, receipt)
+                self.outbox.add_damaged(row, receipt)
                 self.refused()
         # The replay was downtime too.
         self.note_downtime()
@@ -213,6 +221,8 @@ class Pipeline:
     def admitting(self, requests: Sequence[Request], receipts: Sequence[Receipt]) -> Iterator[bool]:
         """Admit requests, pausing after each slice of a large one. Do not `step` in a pause."""
         for request, receipt in zip(requests, receipts, strict=True):
+            if request.traces is not None and (request.tenant.headers or self.routes.headers):
+                self._note_routes(request.traces.groups, request.tenant)
             if request.traces is None or request.items <= _SLICE:
                 self._admit(request, receipt)
                 continue
@@ -222,6 +232,11 @@ class Pipeline:
                 self.window.admit(groups, request.tenant, receipt, self.now)
                 self._fit(max(self.budget.outgoing, self.budget.window - parsed))
                 yield True
+
+    def _note_routes(self, groups: list[Group], tenant: Tenant) -> None:
+        for origin in {group.source.origin for group in groups if group.source.dialects}:
+            sender = tenant.name, origin.service, origin.namespace, origin.environment
+            self.routes.note(sender, tenant.headers)
 
     def _admit(self, request: Request, receipt: Receipt) -> None:
         signal, tenant, body, items, traces = request
@@ -248,7 +263,7 @@ class Pipeline:
         budget = self.budget
         self.outbox.store_waiting(self.now, budget.outgoing)
         unsaved = self.examiner.shelf.unsaved_size
-        if self.outbox.changes.size > budget.outgoing or unsaved > budget.remembered_memory // 4:
+        if self.outbox.unsaved_size > budget.outgoing or unsaved > budget.remembered_memory // 4:
             # Nothing is lost if the disk is full, and the next regular checkpoint reports that.
             try:
                 if not self._stuck:
@@ -318,7 +333,7 @@ class Pipeline:
                     parcel.leaving = []
             parcels = [parcel for parcel in parcels if parcel.leaving]
         self.outbox.add_spans(parcels, self.now)
-        window.batch_size = self.outbox.batch_size
+        window.batch_size = self.delivery.sizes[TRACES].target
         if self.outbox.memory > self.budget.outgoing:
             self.outbox.store_waiting(self.now, self.budget.outgoing)
 
@@ -333,6 +348,7 @@ class Pipeline:
         shelf, knowledge = examiner.shelf, examiner.knowledge
         self.window.save()
         self.outbox.store_waiting(now, -1 if final else self.budget.outgoing)
+        self.outbox.trim_unsupported()
         examiner.trim(now, wall_time, self.budget.remembered_memory, self.budget.remembered_disk)
         if now >= self._carried_at + _CARRY_EVERY:
             before, most = now - self._settings.settle - _CARRY_EVERY, self.budget.outgoing
@@ -349,21 +365,25 @@ class Pipeline:
             dict(self.counts),
             examiner.trouble,
             self.observing,
+            state.LAYOUT,
         )
         pages = shelf.new_pages(now)
         with self.spool.transaction():
             self.spool.delete("shelf", shelf.discarded)
             self.inbox.write()
-            self.outbox.write(wall_time)
+            self.outbox.write()
             self.journal.write()
             self.spool.add_pages(page for page, _ in pages)
-            self.spool.set_state(state.changes(saved, self.tally, knowledge if learnt else None))
+            self.spool.set_state(
+                state.changes(saved, self.tally, knowledge if learnt else None, self.routes)
+            )
         self._state, self._stuck = saved, False
         shelf.saved(pages)
         self.inbox.written()
         self.outbox.written()
         self.journal.written()
         self.tally.unsaved.clear()
+        self.routes.unsaved.clear()
         if learnt:
             self._knowledge_saved_at = now
             knowledge.unsaved.clear()
@@ -373,8 +393,7 @@ class Pipeline:
         """Whether a checkpoint would record more than the time."""
         return bool(
             self.tally.unsaved
-            or self.outbox.changes.finished
-            or self.outbox.changes.store
+            or self.outbox.unsaved
             or self.examiner.shelf.unsaved_size
             or self.journal.changed
             or self.counts != self._state.counts

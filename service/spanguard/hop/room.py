@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import math
 import sys
 from dataclasses import replace
 from typing import Final
@@ -22,10 +23,11 @@ _GROWTH: Final = 0.02
 _COLLECT_EVERY: Final = 5.0
 # Each span that leaves is judged, and the loop does nothing else meanwhile.
 _SHED_SPANS: Final = 4096
-# A lane may use this many times what is still free. So one stuck tenant leaves a quarter of the
+# A queue may use this many times what is still free. So one stuck tenant leaves a quarter of the
 # disk to the others, and logs or metrics that the downstream does not take leave most of it.
 _TRACES_SHARE: Final = 3.0
 _OTHER_SHARE: Final = 0.5
+_RECOVERY: Final = 5.0
 _TENANT_IDLE: Final = 60.0
 # On its way from the inbox to the outbox a span is in both, and in the write-ahead log.
 _COPIES: Final = 3
@@ -69,6 +71,11 @@ class Room:
         # Bytes taken since the disk and the memory were last measured.
         self._taken = self._unmeasured = 0
         self._measured_at = self._trimmed_at = self._collected_at = pipeline.now
+        # The limit that the hop has run into, until it has room to spare again.
+        self.exhausted = ""
+        self._refused_tenant: Tenant | None = None
+        self._refused_at = -math.inf
+        self._accepted_at: dict[Tenant, float] = {}
         self.measure()
 
     @property
@@ -84,6 +91,12 @@ class Room:
         if self._spare < pipeline.inbox.size:
             self._shed()
         self._measure_memory()
+        if self._refused_tenant is not None:
+            # No sender comes while the hop is not ready, so some may be giving up unseen.
+            pipeline.refused()
+            disk = self._disk_allows(TRACES, self._refused_tenant, self._real.disk // 100)
+            if disk and self._memory_allows(0) and pipeline.now > self._refused_at + _RECOVERY:
+                self.exhausted, self._refused_tenant = "", None
 
     def _shed(self) -> None:
         self._pipeline.shed(self._pipeline.window.size * 3 // 4, _SHED_SPANS)
@@ -136,25 +149,41 @@ class Room:
         if self._unmeasured > budget.memory // 64:
             self._measure_memory(memory)
         if not self._memory_allows(memory):
+            if not self._memory_allows(0):
+                self._exhaust("--memory-limit", tenant)
             raise Unavailable("the hop is at its --memory-limit; try again shortly", "memory")
         if pipeline.observing:
             return
         if size * _COPIES > budget.disk - budget.disk_reserve:
             raise TooLarge(_NEVER.format("--disk-limit"))
-        lane = pipeline.outbox.lanes.get((signal, tenant))
-        share = _TRACES_SHARE if signal is TRACES else _OTHER_SHARE
-        alone = signal is TRACES and len(self._tenants) == 1 and not tenant.name
-        if size * _COPIES > self._spare or (
-            lane and not alone and lane.stored_size > self._spare * share
-        ):
+        if not self._disk_allows(signal, tenant, size):
             limit = "--disk-limit" if self._real.disk == budget.disk else "the volume is full"
+            # While other tenants' spans still get in, the hop is of use.
+            others = (at for other, at in self._accepted_at.items() if other != tenant)
+            if signal is TRACES and max(others, default=-math.inf) < pipeline.now - _RECOVERY:
+                self._exhaust(limit, tenant)
             raise Unavailable(
                 f"the hop's disk has no room for more {signal.name} ({limit})", "disk"
             )
+        if signal is TRACES:
+            self._accepted_at[tenant] = pipeline.now
+
+    def _exhaust(self, limit: str, tenant: Tenant) -> None:
+        if not self._pipeline.observing:
+            self.exhausted, self._refused_tenant = limit, tenant
+            self._refused_at = self._pipeline.now
+
+    def _disk_allows(self, signal: Signal, tenant: Tenant, size: int) -> bool:
+        queue = self._pipeline.outbox.queues.get((signal, tenant))
+        share = _TRACES_SHARE if signal is TRACES else _OTHER_SHARE
+        alone = signal is TRACES and len(self._tenants) == 1 and not tenant.name
+        return size * _COPIES <= self._spare and (
+            alone or queue is None or queue.stored_size <= self._spare * share
+        )
 
     def _memory_allows(self, memory: int) -> bool:
         pipeline, budget = self._pipeline, self._pipeline.budget
-        unsaved = pipeline.outbox.changes.size
+        unsaved = pipeline.outbox.unsaved_size
         if self._resident + memory <= budget.memory * _REFUSE_AT:
             return unsaved <= budget.outgoing * 4
         if pipeline.window.size + pipeline.outbox.memory + unsaved > budget.outgoing:
@@ -180,8 +209,9 @@ class Room:
     def _make_room_for_tenant(self) -> None:
         if len(self._tenants) < self._max_tenants:
             return
-        waiting = {tenant for _, tenant in self._pipeline.outbox.lanes}
+        waiting = {tenant for _, tenant in self._pipeline.outbox.queues}
         recent = self._pipeline.now - _TENANT_IDLE
         self._tenants = {t: at for t, at in self._tenants.items() if at > recent or t in waiting}
+        self._accepted_at = {t: at for t, at in self._accepted_at.items() if at > recent}
         if len(self._tenants) >= self._max_tenants:
             raise Unavailable(f"the hop has {self._max_tenants} tenants (--max-tenants)", "tenants")

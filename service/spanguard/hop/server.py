@@ -16,13 +16,13 @@ from spanguard import __version__
 from spanguard.admin.app import admin_app
 from spanguard.fleet.courier import Courier
 from spanguard.forward import tls
-from spanguard.forward.endpoint import endpoint_for
+from spanguard.forward.endpoint import endpoint_for, passed_headers
 from spanguard.hop.engine import Engine
 from spanguard.hop.room import Room, tune_allocator
 from spanguard.hop.rules import RuleWatcher
 from spanguard.hop.startup import open_pipeline, open_senders
 from spanguard.metrics.exposition import held
-from spanguard.otlp.signals import SIGNALS
+from spanguard.otlp.signals import SIGNALS, TRACES
 from spanguard.receive.http_server import HttpServer, bind
 from spanguard.receive.intake import Intake
 from spanguard.receive.over_grpc import grpc_server
@@ -70,6 +70,7 @@ class Server:
         self.on_ready: Callable[[], None] | None = None
         self._config = config
         self._endpoints = {s: endpoint_for(s, settings, environment) for s in SIGNALS.values()}
+        self._passed_headers = passed_headers(settings, self._endpoints[TRACES])
         self._stop = asyncio.Event()
 
     def stop(self) -> None:
@@ -113,7 +114,7 @@ class Server:
             fleet = (
                 Courier(engine, settings, keeper.replica, self._fail) if settings.store else None
             )
-            intake = Intake(engine, settings)
+            intake = Intake(engine, settings, self._passed_headers)
             timeout = float(settings.client_timeout)
             admin = HttpServer(
                 admin_app(engine, keeper, settings), admin_socket, admin_tls, timeout

@@ -27,20 +27,18 @@ def take_snapshot(engine: Engine, *, store_up: bool) -> Snapshot:
     if pipeline.unsaved:
         engine.checkpoint()
     tally = pipeline.committed()
-    window, examiner, spool = pipeline.window, pipeline.examiner, pipeline.spool
-    ages = [0.0]
+    window, examiner = pipeline.window, pipeline.examiner
+    backlog, *ages = pipeline.outbox.backlog()
     if (arrival := window.oldest_arrival()) is not None:
         ages.append(now - arrival)
-    if (stored := spool.oldest_waiting()) is not None:
-        ages.append(time.time() - stored)
     # While nothing can be committed the refusals go uncounted, so this is what alerts see.
     free = room.disk_free if engine.writable else 0
     gauges = {
         "window_spans": window.held_spans,
         "window_traces": len(window.traces),
         "oldest_held_span_age_seconds": max(ages),
-        "backlog_bytes": sum(lane.stored_size for lane in pipeline.outbox.lanes.values()),
-        "set_aside_items": pipeline.outbox.set_aside.items,
+        "backlog_bytes": backlog,
+        "set_aside_items": pipeline.outbox.set_aside_items,
         "disk_used_bytes": room.disk_used,
         "disk_free_bytes": free,
         "outage_capacity_seconds": min(_A_YEAR, free / max(room.rate, 1.0)),

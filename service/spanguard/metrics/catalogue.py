@@ -87,7 +87,11 @@ HEALTH: Final = (
     _gauge("window_traces", (), "Traces in the window."),
     _gauge("oldest_held_span_age_seconds", (), "How long the oldest held span has waited."),
     _gauge("backlog_bytes", (), "Batches on disk that wait for the downstream."),
-    _gauge("set_aside_items", (), "Rejected spans, log records and metrics that can be resent."),
+    _gauge(
+        "set_aside_items",
+        (),
+        "Items that the downstream rejected or has no endpoint for, and that can be resent.",
+    ),
     _gauge("disk_used_bytes", (), "What the data folder holds."),
     _gauge("disk_free_bytes", (), "What the data folder may still take."),
     _gauge(

@@ -68,7 +68,12 @@ class _Protocol(HttpToolsProtocol):
 def bind(address: Address) -> socket.socket:
     """Raises OSError if the address is in use."""
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-    return socket.create_server((address.host, address.port), family=family, backlog=2048)
+    return socket.create_server(
+        (address.host, address.port),
+        family=family,
+        backlog=2048,
+        dualstack_ipv6=address.host == "::",
+    )
 
 
 class HttpServer:

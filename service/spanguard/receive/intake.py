@@ -3,7 +3,7 @@
 import hmac
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Final
 
 from spanguard.hop.engine import Engine
@@ -39,7 +39,7 @@ def bearer_matches(header: str, token: str) -> bool:
 
 
 class Intake:
-    def __init__(self, engine: Engine, settings: Settings) -> None:
+    def __init__(self, engine: Engine, settings: Settings, passed_headers: Sequence[str]) -> None:
         # A larger request could pass the memory limit while it is still being read.
         fits = engine.pipeline.budget.request // _PROTOBUF_PEAK
         self.max_size = min(settings.max_request_size, fits)
@@ -49,6 +49,7 @@ class Intake:
         self._engine = engine
         self._token = settings.intake_token
         self._tenant_headers = settings.tenant_header_names()
+        self._passed_headers = passed_headers
         self._logged_at: dict[str, float] = {}
 
     def readers(self) -> int:
@@ -61,7 +62,7 @@ class Intake:
             raise Unauthenticated("send the header `Authorization: Bearer <--intake-token>`")
         if not self._engine.accepting:
             raise Unavailable("the hop is starting or stopping", "shutdown")
-        return tenant_of(self._tenant_headers, headers)
+        return tenant_of(self._tenant_headers, headers, self._passed_headers)
 
     async def submit(
         self, signal: Signal, tenant: Tenant, body: bytes, *, json: bool = False
@@ -73,7 +74,7 @@ class Intake:
         try:
             engine.room.check(signal, tenant, len(body), peak)
         except Refusal as refusal:
-            # Logs that the downstream never takes are refused for good, and must not blind checks.
+            # Most logs hold no evidence, and refusing those must not hold back findings.
             refusal.may_hold_evidence = signal is not LOGS or b"gen_ai." in body
             raise
         repaired = False

@@ -43,9 +43,7 @@ class HttpIntake:
         self._reading = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = {
-            key.decode("latin-1"): value.decode("latin-1") for key, value in scope["headers"]
-        }
+        headers = {key.decode("latin-1"): _text(value) for key, value in scope["headers"]}
         media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
         json = media_type == _JSON
         signal = _PATHS.get(scope["path"].rstrip("/"))
@@ -110,6 +108,14 @@ class HttpIntake:
             raise Unavailable("the request took too long to arrive", "slow_client") from None
         finally:
             self._reading -= size
+
+
+def _text(value: bytes) -> str:
+    """Go and Node send a project's name in UTF-8, and Python in Latin-1."""
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return value.decode("latin-1")
 
 
 def _success(partial: Partial | None, json: bool) -> bytes:

@@ -7,6 +7,13 @@ from msgspec import Meta, Struct
 from spanguard.checks.policy import Policy, Rule
 from spanguard.settings.units import Address, Duration, Secret, Size
 
+# By these a sender chooses a project in Phoenix, LangSmith, Honeycomb and MLflow, and an ingestion
+# path in Langfuse.
+ROUTING_HEADERS = (
+    *("x-project-name", "langsmith-project", "x-honeycomb-dataset"),
+    *("x-mlflow-experiment-id", "x-mlflow-workspace", "x-langfuse-ingestion-version"),
+)
+
 
 def _says(description: str, *, at_least: int | None = None) -> Meta:
     return Meta(description=description, ge=at_least)
@@ -65,6 +72,12 @@ class Settings(CheckSettings, frozen=True, kw_only=True, forbid_unknown_fields=T
             "The downstream's URL. Default: `OTEL_EXPORTER_OTLP_ENDPOINT` or its per-signal "
             "forms; without those, JSON lines in the data folder."
         ),
+    ] = ""
+    forward_logs: Annotated[
+        str, _says("A URL for logs alone. Default: `OTEL_EXPORTER_OTLP_LOGS_ENDPOINT`.")
+    ] = ""
+    forward_metrics: Annotated[
+        str, _says("A URL for metrics alone. Default: `OTEL_EXPORTER_OTLP_METRICS_ENDPOINT`.")
     ] = ""
     forward_protocol: Annotated[
         Literal["grpc", "http/protobuf"] | None,
@@ -132,7 +145,19 @@ class Settings(CheckSettings, frozen=True, kw_only=True, forbid_unknown_fields=T
     tenant_headers: Annotated[
         str, _says("The headers that name a tenant, comma-separated. They are passed downstream.")
     ] = "X-Scope-OrgID"
-    max_tenants: Annotated[int, _says("Tenants with data in the hop at once.", at_least=1)] = 1000
+    pass_headers: Annotated[
+        str,
+        _says(
+            "More of a sender's headers to pass downstream, such as `Authorization`, "
+            f"comma-separated. Unless one is `none`, these pass too: {', '.join(ROUTING_HEADERS)}."
+        ),
+    ] = ""
+    max_tenants: Annotated[
+        int,
+        _says(
+            "Tenants with data in the hop at once; each set of passed headers is one.", at_least=1
+        ),
+    ] = 1000
     max_agents: Annotated[
         int, _says("Pairs of service and agent with metrics of their own.", at_least=1)
     ] = 500

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import socket
 from typing import Self
 
 _SECONDS = {"ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
@@ -59,7 +60,7 @@ def is_loopback(host: str) -> bool:
 
 
 class Address(str):
-    """Where to listen. `:4317` means every interface."""
+    """Where to listen. `:4317` means every interface, over IPv4 and IPv6."""
 
     host: str
     port: int
@@ -69,7 +70,7 @@ class Address(str):
         match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):(\d{1,5})", str(written).strip())
         if match is None or int(match[3]) > 65535:
             raise ValueError(f"{written!r} is not an address such as 127.0.0.1:4317")
-        host = match[1] or match[2] or "0.0.0.0"
+        host = match[1] or match[2] or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
         made = cls(f"[{host}]:{match[3]}" if ":" in host else f"{host}:{match[3]}")
         made.host, made.port = host, int(match[3])
         return made

@@ -3,6 +3,7 @@
 SQLite notices a broken structure but not a changed value, so each row carries a checksum.
 """
 
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -17,8 +18,10 @@ from spanguard.otlp.signals import SIGNALS, Signal
 from spanguard.otlp.tenants import NO_TENANT, Tenant
 from spanguard.window.shelf import Page
 
-# Covers the tables and everything that is encoded in them: dossiers, ties, state and the journal.
-FORMAT: Final = 1
+# Covers the tables, the queued requests, the journal and the named state. What is remembered of
+# traces in flight has a version of its own: `hop.state.LAYOUT`.
+# 2: a row can have headers without a tenant's name. Rows of format 1 are valid as they are.
+FORMAT: Final = 2
 PAGE_SIZE: Final = 32 * 1024
 # At this level, compressing a request costs less than writing the bytes that it saves.
 _compress: Final = zstandard.ZstdCompressor(level=-15).compress
@@ -43,6 +46,9 @@ CREATE TABLE state (key BLOB PRIMARY KEY, crc INTEGER, value BLOB);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+_BROKEN_SCHEMA: Final = re.compile(
+    r"no such (table|column)|has \d+ columns|already exists|unsupported file format"
+)
 
 
 class FormatError(Exception):
@@ -72,10 +78,10 @@ class Backlog(NamedTuple):
 
 
 def _text(tenant: Tenant) -> str:
-    return msgspec.json.encode(tenant).decode() if tenant.name else ""
+    return msgspec.json.encode(tenant).decode() if tenant.headers else ""
 
 
-def _lane(signal: str, tenant: str) -> tuple[Signal, Tenant]:
+def _queue(signal: str, tenant: str) -> tuple[Signal, Tenant]:
     try:
         return SIGNALS[signal], msgspec.json.decode(tenant, type=Tenant) if tenant else NO_TENANT
     except (KeyError, TypeError, ValueError, msgspec.DecodeError):
@@ -106,13 +112,15 @@ def _row(found: Any) -> Row:
         body = body if len(body) == size else zstandard.decompress(body)
     except zstandard.ZstdError:
         raise Damaged("a row does not match its size") from None
-    return Row(number, *_lane(signal, tenant), items, stored, body)
+    return Row(number, *_queue(signal, tenant), items, stored, body)
 
 
 def is_damage(error: BaseException) -> bool:
-    """The queries are fixed, so a plain error means that a table or column is gone."""
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+    if code == sqlite3.SQLITE_ERROR:
+        # SQLite has no code of its own for a schema that has lost a part.
+        return _BROKEN_SCHEMA.search(str(error)) is not None
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 class Spool:
@@ -128,7 +136,7 @@ class Spool:
                 f"PRAGMA page_size = {PAGE_SIZE}; PRAGMA locking_mode = EXCLUSIVE;"
             )
             version = self._one("PRAGMA user_version")
-            if version not in (0, FORMAT):
+            if not 0 <= version <= FORMAT:
                 raise FormatError(
                     f"{path} has format {version}, and this spanguard reads format {FORMAT}; "
                     "run the release that wrote it, or a later one"
@@ -142,6 +150,8 @@ class Spool:
             self.limit_log(log_size)
             if version == 0:
                 self._db.executescript(_SCHEMA)
+            elif version < FORMAT and not damaged:
+                self._db.execute(f"PRAGMA user_version = {FORMAT}")
         except BaseException as error:
             self._db.close()
             if isinstance(error, UnicodeDecodeError):
@@ -196,15 +206,18 @@ class Spool:
         found = self._db.execute(query, (after + 1,)).fetchone()
         return found and _row(found)
 
-    def waiting(self, signal: Signal, tenant: Tenant, after: int, most: int) -> list[int]:
-        """Return the ids of a lane's next batches."""
+    def waiting(self, signal: Signal, tenant: Tenant, after: int) -> Iterator[int]:
+        """Yield the ids of a queue's next batches."""
         query = (
-            "SELECT id FROM outbox WHERE signal = ? AND tenant = ? AND id > ? ORDER BY id LIMIT ?"
+            "SELECT id FROM outbox WHERE signal = ? AND tenant = ? AND id > ? ORDER BY id LIMIT 64"
         )
-        return [r[0] for r in self._db.execute(query, (signal.name, _text(tenant), after, most))]
+        while rows := self._db.execute(query, (signal.name, _text(tenant), after)).fetchall():
+            yield from (row[0] for row in rows)
+            after = rows[-1][0]
 
-    def oldest_waiting(self) -> float | None:
-        stored: float | None = self._one("SELECT stored FROM outbox ORDER BY id LIMIT 1")
+    def oldest_waiting(self, signal: Signal, tenant: Tenant) -> float | None:
+        query = "SELECT stored FROM outbox WHERE signal = ? AND tenant = ? ORDER BY id LIMIT 1"
+        stored: float | None = self._one(query, signal.name, _text(tenant))
         return stored
 
     def backlogs(self, table: Table, after: int = 0) -> list[Backlog]:
@@ -213,7 +226,7 @@ class Spool:
             "WHERE id > ? GROUP BY signal, tenant"
         )
         found = self._db.execute(query, (after,))
-        return [Backlog(*_lane(*row[:2]), *row[2:]) for row in found]
+        return [Backlog(*_queue(*row[:2]), *row[2:]) for row in found]
 
     # ---- The shelf ----
 

@@ -58,6 +58,9 @@ def _read(span: Span, attributes: Attributes, fact: Fact) -> None:
         return
     role = fact.role = _ROLES.get(kind.upper(), OTHER)
     fact.traits |= SETTLED_ROLE
+    if fact.origin.scope.endswith(".openai_agents") and (role == AGENT or role == STEP):
+        # This instrumentation names a span after its agent or workflow, which may be several words.
+        fact.label = fact.name
     if role == TOOL:
         fact.label = text(attributes, "tool.name")
         fact.call_id = (
@@ -70,7 +73,7 @@ def _read(span: Span, attributes: Attributes, fact: Fact) -> None:
         fact.tokens_in = count(attributes, "llm.token_count.prompt")
         fact.tokens_out = count(attributes, "llm.token_count.completion")
         if role == AGENT:
-            fact.label = text(attributes, "agent.name")
+            fact.label = text(attributes, "agent.name") or fact.label
         else:
             _read_model(attributes, fact)
 

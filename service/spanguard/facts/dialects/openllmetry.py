@@ -16,6 +16,12 @@ _ROLES = {"workflow": STEP, "task": STEP, "agent": AGENT, "tool": TOOL}
 
 def _read(span: Span, attributes: Attributes, fact: Fact) -> None:
     role = _ROLES.get(str(value(attributes, _KIND)))
+    if "crewai.task.description" in attributes or "crewai.task.id" in attributes:
+        # CrewAI's task spans are named after the task's text, however short that is.
+        fact.name, fact.label = (
+            "crewai.task",
+            text(attributes, "crewai.task.agent") or "crewai.task",
+        )
     if role == TOOL:
         fact.call_id = text(attributes, "traceloop.association.properties.lc_tool_call_id")
     if role is None and (
@@ -29,7 +35,7 @@ def _read(span: Span, attributes: Attributes, fact: Fact) -> None:
     if role is not None and "gen_ai.operation.name" not in attributes:
         fact.role = role
         fact.traits |= SETTLED_ROLE
-        fact.label = text(attributes, "traceloop.entity.name")
+        fact.label = fact.label or text(attributes, "traceloop.entity.name")
 
 
 def _read_output(attributes: Attributes, fact: Fact) -> None:

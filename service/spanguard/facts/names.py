@@ -1,0 +1,42 @@
+"""Keeps free text out of names. Some instrumentations name a span after the prompt or the query.
+
+Labels and stored findings are read by more people than traces are, so a name must look like one.
+"""
+
+import re
+from functools import lru_cache
+from typing import Final
+
+WITHHELD_NAME: Final = "[withheld]"
+
+# An attribute that is meant for a name may have a few words in any script, but no sentence.
+_DECLARED: Final = re.compile(
+    r"(?!.*(?:\.\s|\.$|\s.*\.task$))[^\s?!,;\"@=。，？！]+(?: [^\s?!,;\"@=。，？！]+){0,7}"  # noqa: RUF001
+)
+_MAX_DECLARED: Final = 100
+# A span's name has no such promise, so it must be an identifier, or an operation and its target.
+_IDENTIFIER: Final = re.compile(r"[\w.:/{}()<>*$#+-]{1,128}", re.ASCII)
+_OPERATION: Final = re.compile(
+    r"[a-z]+(?:[_/.][a-z]+)+|(?i:chat|embeddings|retrieval|step|turn|tool|http|get|post|put|patch"
+    r"|delete|head|options|select|insert|update|send|publish|receive|process|create)"
+)
+
+
+@lru_cache(maxsize=8192)
+def declared_name(text: str) -> str:
+    """Return an agent's or a tool's name, if that is what it is."""
+    text = text.strip()
+    fits = not text or (len(text) <= _MAX_DECLARED and _DECLARED.fullmatch(text))
+    return text if fits else WITHHELD_NAME
+
+
+@lru_cache(maxsize=8192)
+def span_name(text: str, label: str) -> str:
+    """Return as much of a span's name as cannot be free text. `label` is its declared name."""
+    text = text.strip()
+    if text == label or _IDENTIFIER.fullmatch(text):
+        return text
+    operation, _, target = text.partition(" ")
+    if _OPERATION.fullmatch(operation):
+        return text if target == label or _IDENTIFIER.fullmatch(target) else operation
+    return label or (text and WITHHELD_NAME)
