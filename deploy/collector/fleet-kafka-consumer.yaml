@@ -4,6 +4,10 @@ receivers:
     brokers: ["${env:KAFKA_BROKER:-kafka:9092}"]
     traces:
       topics: ["${env:KAFKA_TOPIC:-otlp_spans}"]
+    logs:
+      topics: ["${env:KAFKA_LOGS_TOPIC:-otlp_logs}"]
+    metrics:
+      topics: ["${env:KAFKA_METRICS_TOPIC:-otlp_metrics}"]
     group_id: spanguard
     initial_offset: earliest
     # An offset moves only once the replica has acknowledged the message.
@@ -21,12 +25,29 @@ receivers:
       independent: true
       max_in_flight:
         records: 256
+        bytes: 16777216
+
+extensions:
+  # The headers by which senders pick a tenant or a project. `metadata_keys` must list them too.
+  headers_setter:
+    headers:
+      - {action: upsert, key: x-scope-orgid, from_context: x-scope-orgid}
+      - {action: upsert, key: x-project-name, from_context: x-project-name}
+      - {action: upsert, key: langsmith-project, from_context: langsmith-project}
+      - {action: upsert, key: x-honeycomb-dataset, from_context: x-honeycomb-dataset}
+      - action: upsert
+        key: x-langfuse-ingestion-version
+        from_context: x-langfuse-ingestion-version
+      - {action: upsert, key: x-mlflow-experiment-id, from_context: x-mlflow-experiment-id}
+      - {action: upsert, key: x-mlflow-workspace, from_context: x-mlflow-workspace}
 
 exporters:
   otlp_grpc/spanguard:
     endpoint: ${env:HOP_URL:-http://127.0.0.1:4317}
     tls: {insecure: true}
+    auth: {authenticator: headers_setter}
     compression: none
+    timeout: 30s
     retry_on_failure:
       initial_interval: 1s
       max_interval: 5s
@@ -39,10 +60,27 @@ exporters:
       batch:
         sizer: bytes
         min_size: 1048576
+        max_size: 33554432
         flush_timeout: 100ms
+        partition:
+          metadata_keys:
+            - x-scope-orgid
+            - x-project-name
+            - langsmith-project
+            - x-honeycomb-dataset
+            - x-langfuse-ingestion-version
+            - x-mlflow-experiment-id
+            - x-mlflow-workspace
 
 service:
+  extensions: [headers_setter]
   pipelines:
     traces:
+      receivers: [kafka]
+      exporters: [otlp_grpc/spanguard]
+    logs:
+      receivers: [kafka]
+      exporters: [otlp_grpc/spanguard]
+    metrics:
       receivers: [kafka]
       exporters: [otlp_grpc/spanguard]

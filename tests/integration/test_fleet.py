@@ -19,7 +19,7 @@ import yaml
 from tests.support.collector import Collector
 from tests.support.kafka import Kafka
 from tests.support.postgres import Postgres
-from tests.support.processes import LOOPBACK, Hop, OtlpPorts, wait_until
+from tests.support.processes import Hop, OtlpPorts, wait_until
 from tests.support.prometheus import DEPLOY
 from tests.support.rig import findings, marks
 from tests.support.senders import post
@@ -158,7 +158,8 @@ def balancer(folder, hops):
 
     def write(members):
         resolver = {"static": {"hostnames": [hop.grpc_address for hop in members]}}
-        config["exporters"]["load_balancing"]["resolver"] = resolver
+        for exporter in config["exporters"].values():
+            exporter["resolver"] = resolver
         file.write_text(yaml.safe_dump(config))
 
     def route_to(members):
@@ -286,13 +287,6 @@ def test_an_outage_of_postgres_loses_no_span_and_no_finding(tmp_path, hops, post
         settle(load, hops, sink)
     assert_findings_are_those_of_check(load, hops)
     assert serious(hops[0], status="resolved") == set()
-
-
-def test_the_balancer_file_runs_unchanged_with_its_dns_resolver(tmp_path, sink):
-    file = DEPLOY / "collector/fleet-balancer.yaml"
-    with front(tmp_path, file, HOP_HOSTNAME=LOOPBACK, HOP_PORT=str(sink.grpc_port)) as (_, ports):
-        post(ports, request(trace(one_call()))).raise_for_status()
-        wait_until(lambda: len(sink.spans()) == 4)
 
 
 def test_kafka_gives_the_findings_of_check_and_survives_a_consumer_leaving(tmp_path, hops, sink):

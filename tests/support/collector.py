@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,7 @@ class Collector(Process):
 
     Its own metrics are off, because their fixed port would let only one Collector run.
     Readiness is read from its log, which must stay at level `info` or `debug`.
+    `wrapper` is a command that ends by becoming the Collector.
     """
 
     def __init__(
@@ -60,9 +61,10 @@ class Collector(Process):
         directory: Path,
         *configs: Mapping[str, Any] | Path,
         env: Mapping[str, str] | None = None,
+        wrapper: Sequence[str | Path] = (),
     ) -> None:
         directory.mkdir(parents=True, exist_ok=True)
-        command = [collector_binary(), "--set=service.telemetry.metrics.level=none"]
+        command = [*wrapper, collector_binary(), "--set=service.telemetry.metrics.level=none"]
         for number, config in enumerate(configs):
             path = config if isinstance(config, Path) else directory / f"collector-{number}.yaml"
             if path is not config:

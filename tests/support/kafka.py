@@ -1,4 +1,4 @@
-"""A one-node Kafka broker on loopback. `python -m tests.support.kafka` fetches its jars."""
+"""A Kafka broker on loopback. `python -m tests.support.kafka` fetches its jars."""
 
 import base64
 import os
@@ -33,17 +33,23 @@ def jars() -> Path:
 
 
 class Kafka(Process):
-    """Topics are made on first use, with six partitions."""
+    """Topics are made on first use, with six partitions and one copy of each.
 
-    def __init__(self, directory: Path) -> None:
-        port, controller = free_port(), f"{LOOPBACK}:{free_port()}"
+    `joins` makes this a second broker of that one's cluster.
+    """
+
+    def __init__(self, directory: Path, joins: "Kafka | None" = None) -> None:
+        port = free_port()
         self.address = f"{LOOPBACK}:{port}"
+        self.controller = joins.controller if joins else f"{LOOPBACK}:{free_port()}"
+        self.cluster = joins.cluster if joins else base64.urlsafe_b64encode(os.urandom(16))[:22]
+        listener = f"PLAINTEXT://{self.address}"
         settings = {
-            "process.roles": "broker,controller",
-            "node.id": 1,
-            "controller.quorum.voters": f"1@{controller}",
+            "process.roles": "broker" if joins else "broker,controller",
+            "node.id": 2 if joins else 1,
+            "controller.quorum.voters": f"1@{self.controller}",
             "controller.listener.names": "CONTROLLER",
-            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
+            "listeners": listener if joins else f"{listener},CONTROLLER://{self.controller}",
             "log.dirs": directory / "data",
             "log.cleaner.dedupe.buffer.size": 2**21,
             "num.partitions": 6,
@@ -56,8 +62,8 @@ class Kafka(Process):
         file.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         quick = "-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"
         java = [installed("java"), *quick, "-cp", f"{jars()}/*"]
-        cluster = base64.urlsafe_b64encode(os.urandom(16)).decode().rstrip("=")
-        run(*java, "kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "--config", file)
+        cluster = f"--cluster-id={self.cluster.decode()}"
+        run(*java, "kafka.tools.StorageTool", "format", cluster, "--config", file)
         command = [*java, "kafka.Kafka", file]
         super().__init__(command, directory / "kafka.log", ready=lambda: is_listening(port))
 
