@@ -15,12 +15,13 @@ RUN groupadd --gid 10001 spanguard \
     && install -d -o 10001 -g 10001 /var/lib/spanguard
 COPY --from=build /opt/spanguard /opt/spanguard
 # The data folder is below the volume, because the hop must own it and may not own a mount.
+# A listener without a host takes IPv4 and IPv6.
 # Off loopback, the API and the page stay closed until SPANGUARD_ADMIN_TOKEN is set.
 ENV PATH=/opt/spanguard/bin:$PATH \
     SPANGUARD_DATA_DIR=/var/lib/spanguard/data \
-    SPANGUARD_GRPC_LISTEN=0.0.0.0:4317 \
-    SPANGUARD_HTTP_LISTEN=0.0.0.0:4318 \
-    SPANGUARD_ADMIN_LISTEN=0.0.0.0:9464
+    SPANGUARD_GRPC_LISTEN=:4317 \
+    SPANGUARD_HTTP_LISTEN=:4318 \
+    SPANGUARD_ADMIN_LISTEN=:9464
 USER 10001:10001
 VOLUME /var/lib/spanguard
 EXPOSE 4317 4318 9464

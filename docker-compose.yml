@@ -19,8 +19,8 @@ services:
     image: otel/opentelemetry-collector-contrib:0.165.0
     command: [--config=/etc/collector.yaml]
     environment:
-      COLLECTOR_GRPC_LISTEN: 0.0.0.0:4317
-      COLLECTOR_HTTP_LISTEN: 0.0.0.0:4318
+      COLLECTOR_GRPC_LISTEN: ":4317"
+      COLLECTOR_HTTP_LISTEN: ":4318"
       HOP_URL: http://spanguard:4317
     volumes:
       - ./deploy/collector/inline.yaml:/etc/collector.yaml:ro

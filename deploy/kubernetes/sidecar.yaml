@@ -35,6 +35,7 @@ spec:
         runAsUser: 10001
         fsGroup: 10001
         fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: {type: RuntimeDefault}
       # As a restartable init container (Kubernetes 1.29 or newer), the hop starts before the
       # Collector and stops after it, so the Collector can empty its queue.
       initContainers:
@@ -50,14 +51,18 @@ spec:
                 secretKeyRef: {name: spanguard, key: admin-token}
           ports:
             - {name: admin, containerPort: 9464}
+          # /readyz fails on a full disk, which the hop must stay up to empty.
           startupProbe:
-            httpGet: {path: /readyz, port: 9464}
+            httpGet: {path: /healthz, port: 9464}
             periodSeconds: 2
             failureThreshold: 150
           livenessProbe:
             httpGet: {path: /healthz, port: 9464}
             timeoutSeconds: 5
             failureThreshold: 6
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
           resources:
             requests: {cpu: 250m, memory: 640Mi}
             limits: {memory: 640Mi}
@@ -68,12 +73,15 @@ spec:
           image: otel/opentelemetry-collector-contrib:0.165.0
           args: [--config=/etc/collector/inline.yaml]
           env:
-            - {name: COLLECTOR_GRPC_LISTEN, value: "0.0.0.0:4317"}
-            - {name: COLLECTOR_HTTP_LISTEN, value: "0.0.0.0:4318"}
+            - {name: COLLECTOR_GRPC_LISTEN, value: ":4317"}
+            - {name: COLLECTOR_HTTP_LISTEN, value: ":4318"}
             - {name: HOP_URL, value: "http://127.0.0.1:14317"}
           ports:
             - {name: otlp-grpc, containerPort: 4317}
             - {name: otlp-http, containerPort: 4318}
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: collector, mountPath: /etc/collector, readOnly: true}
       volumes:

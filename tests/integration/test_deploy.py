@@ -2,7 +2,10 @@
 
 import json
 import os
+import re
 import signal
+import subprocess
+import sys
 import uuid
 from pathlib import Path
 
@@ -14,7 +17,15 @@ from spanguard import __version__
 from spanguard.settings.load import load
 from spanguard.settings.units import Size
 from tests.support.collector import MANIFEST
-from tests.support.processes import LOOPBACK, REPOSITORY, Process, free_port, http, is_listening
+from tests.support.processes import (
+    LOOPBACK,
+    REPOSITORY,
+    Hop,
+    Process,
+    free_port,
+    http,
+    is_listening,
+)
 from tests.support.prometheus import DEPLOY, RULES, alerts, read, write
 from tests.support.shapes import one_call, request, trace
 from tests.support.sink import PROTOBUF
@@ -32,8 +43,17 @@ def rendered(folder, values, chart=CHART):
     return {(o["kind"], o["metadata"]["name"]): o for o in yaml.safe_load_all(text) if o}
 
 
+def observing(**settings):
+    return {"settings": {"mode": "observe", **settings}}
+
+
 def variables(container):
     return {entry["name"]: entry.get("value", "secret") for entry in container["env"] or ()}
+
+
+def sidecar_pod():
+    _, workload = yaml.safe_load_all((DEPLOY / "kubernetes/sidecar.yaml").read_text())
+    return workload["spec"]["template"]["spec"]
 
 
 def collector_version():
@@ -97,11 +117,53 @@ def test_several_replicas_are_offered_no_service_that_would_split_a_trace(tmp_pa
         (FORWARD | {"replica": 2}, "replica"),
         ({"settings": {"mode": "observe", "admin_token": "in the open"}}, "admin_token"),
         (FORWARD | {"prometheusRule": {"objective": 99.9}}, "objective"),
+        (observing(memory_limit="1GiB"), r"memory_limit \(1GiB\) must be below"),
+        (observing(memory_limit="0.7 gb"), "resources.limits.memory"),
+        (observing(memory_limit=700_000_000), "resources.limits.memory"),
+        (observing(memory_limit=None) | {"resources": {"limits": {"memory": "5e8"}}}, "512MiB"),
+        (FORWARD | {"extraEnv": [{"name": "SPANGUARD_MEMORY_LIMIT", "value": "2G"}]}, "2G"),
+        (observing(disk_limit="4GiB"), "persistence.size"),
+        (FORWARD | {"persistence": {"size": "2G"}}, "disk_limit"),
     ],
 )
 def test_the_chart_names_a_wrong_value(tmp_path, values, named):
     with pytest.raises(RuntimeError, match=named):
         rendered(tmp_path, values)
+
+
+@pytest.mark.parametrize("limits", [{"memory": "1.1G"}, {"memory": 2**31}, None])
+def test_the_chart_takes_a_memory_limit_that_fits(tmp_path, limits):
+    values = observing(memory_limit="1GiB") | {"resources": {"limits": limits}}
+    assert "1GiB" in rendered(tmp_path, values)["ConfigMap", "spanguard"]["data"]["spanguard.yaml"]
+
+
+def test_only_readiness_asks_readyz_which_fails_on_a_full_disk(tmp_path):
+    chart = rendered(tmp_path, FORWARD)["StatefulSet", "spanguard"]["spec"]["template"]["spec"]
+    for hop in chart["containers"][0], sidecar_pod()["initContainers"][0]:
+        paths = {name: hop[name]["httpGet"]["path"] for name in hop if name.endswith("Probe")}
+        assert paths.pop("readinessProbe", "/readyz") == "/readyz"
+        assert paths == {"startupProbe": "/healthz", "livenessProbe": "/healthz"}
+
+
+def test_listeners_in_containers_name_no_host_so_that_they_take_ipv6():
+    image = dict(re.findall(r"(\w+_LISTEN)=(\S+)", (REPOSITORY / "Dockerfile").read_text()))
+    assert list(image.values()) == [":4317", ":4318", ":9464"]
+    compose = read(REPOSITORY / "docker-compose.yml")["services"]["collector"]["environment"]
+    for collector in compose, variables(sidecar_pod()["containers"][0]):
+        listeners = [collector[f"COLLECTOR_{name}_LISTEN"] for name in ("GRPC", "HTTP")]
+        assert listeners == [":4317", ":4318"]
+
+
+@pytest.mark.parametrize("host", ["", "[::1]"])
+def test_the_health_check_finds_the_admin_listener(tmp_path, host):
+    port = free_port()
+    env = {"SPANGUARD_ADMIN_LISTEN": f"{host}:{port}"}
+    check = sys.executable, DEPLOY / "healthcheck.py"
+    with pytest.raises(RuntimeError, match="ConnectionRefusedError"):
+        run(*check, env=env)
+    command = [*Hop(tmp_path).command, "--admin-listen", f"{host}:{port}"]
+    with Process(command, tmp_path / "log") as hop:
+        hop.wait_until(lambda: subprocess.run(check, env=env, capture_output=True).returncode == 0)
 
 
 def test_the_packaged_chart_holds_the_rules_file_and_scrapes_each_replica_once(tmp_path):
@@ -132,8 +194,7 @@ def test_the_charts_values_reach_the_rules(tmp_path):
 
 
 def test_the_sidecar_leaves_the_collector_its_ports():
-    _, workload = yaml.safe_load_all((DEPLOY / "kubernetes/sidecar.yaml").read_text())
-    pod = workload["spec"]["template"]["spec"]
+    pod = sidecar_pod()
     (hop,), (collector,) = pod["initContainers"], pod["containers"]
     settings = load({}, variables(hop))
     taken = {port["containerPort"] for port in collector["ports"]} | {8888, 13133}

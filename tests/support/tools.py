@@ -8,8 +8,15 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
-# Debian packages neither, so they come from conda-forge unless they are on PATH.
-CONDA_PACKAGES = {"helm": "kubernetes-helm=4.2.0", "docker-compose": "docker-compose=5.5.1"}
+# These come from conda-forge unless they are on PATH.
+CONDA_PACKAGES = {
+    "helm": "kubernetes-helm=4.2.0",
+    "docker-compose": "docker-compose=5.5.1",
+    "etcd": "etcd=3.4.16",
+    "kubectl": "kubernetes-client=1.34.3",
+    "kube-apiserver": "kubernetes-server=1.34.3",
+    "kube-controller-manager": "kubernetes-server=1.34.3",
+}
 
 
 def installed(*names: str) -> Path:
@@ -23,15 +30,16 @@ def installed(*names: str) -> Path:
 def conda_tool(name: str) -> Path:
     if found := shutil.which(name):
         return Path(found)
-    key = hashlib.sha256(CONDA_PACKAGES[name].encode()).hexdigest()[:16]
-    prefix = platformdirs.user_cache_path("spanguard-tests") / f"{name}-{key}"
+    package = CONDA_PACKAGES[name]
+    key = hashlib.sha256(package.encode()).hexdigest()[:16]
+    prefix = platformdirs.user_cache_path("spanguard-tests") / f"conda-{key}"
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(prefix.with_suffix(".lock")):
         if not (prefix / "bin" / name).exists():
             if not shutil.which("micromamba"):
                 raise FileNotFoundError(f"put {name} on PATH, or micromamba so that it is fetched")
             options = ("--yes", "--quiet", "--override-channels", "--channel", "conda-forge")
-            run("micromamba", "create", *options, "--prefix", prefix, CONDA_PACKAGES[name])
+            run("micromamba", "create", *options, "--prefix", prefix, package)
     return prefix / "bin" / name
 
 

@@ -16,9 +16,10 @@ settings:
   # Needed unless `mode` is observe, or extraEnv sets the downstream.
   forward: ""
   mode: forward
-  # Keep these below resources.limits.memory, persistence.size and the termination grace.
+  # These two must be below resources.limits.memory and persistence.size.
   memory_limit: 512MiB
   disk_limit: 2GiB
+  # Keep this below the termination grace.
   drain_timeout: 20s
 
 # Each is a key in a Secret of yours, such as admin_token: {name: spanguard, key: admin-token}.
@@ -26,6 +27,7 @@ settings:
 secrets: {}
 
 persistence:
+  # To change it later, follow SpanguardDiskFilling in docs/runbooks.md.
   size: 4Gi
   # Empty means the cluster's default.
   storageClassName: ""

@@ -23,3 +23,22 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 - {name: otlp-grpc, port: 4317, appProtocol: grpc}
 - {name: otlp-http, port: 4318}
 {{- end }}
+
+{{/* The bytes in a size, as the hop or Kubernetes writes it: 512MiB, 0.5 GB, 4Gi or 1e9. */}}
+{{- define "spanguard.bytes" -}}
+{{- $text := toString . | lower | nospace | trimSuffix "b" -}}
+{{- $unit := regexFind "[kmgt]i?$" $text -}}
+{{- $units := dict "" 1 "k" 1e3 "m" 1e6 "g" 1e9 "t" 1e12 "ki" 0x1p10 "mi" 0x1p20 "gi" 0x1p30 "ti" 0x1p40 -}}
+{{- mulf (trimSuffix $unit $text) (get $units $unit) | int64 -}}
+{{- end }}
+
+{{/* Fails unless a limit of the hop's is below what the pod is given. */}}
+{{- define "spanguard.fits" -}}
+{{- $limit := get .values.settings .setting | default .fallback -}}
+{{- range .values.extraEnv -}}
+{{- if and .value (eq .name (printf "SPANGUARD_%s" (upper $.setting))) }}{{ $limit = .value }}{{ end -}}
+{{- end -}}
+{{- if and .room (ge (include "spanguard.bytes" $limit | int64) (include "spanguard.bytes" .room | int64)) -}}
+{{- fail (printf "%s (%v) must be below %s (%v)" .setting $limit .named .room) -}}
+{{- end -}}
+{{- end }}

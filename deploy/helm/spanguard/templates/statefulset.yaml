@@ -1,4 +1,13 @@
 {{- $scheme := include "spanguard.scheme" . | upper }}
+{{- include "spanguard.fits" (dict "values" .Values "setting" "memory_limit" "fallback" "512MiB" "named" "resources.limits.memory" "room" (dig "limits" "memory" "" (.Values.resources | default dict))) }}
+{{- include "spanguard.fits" (dict "values" .Values "setting" "disk_limit" "fallback" "2GiB" "named" "persistence.size" "room" .Values.persistence.size) }}
+{{- /* Kubernetes refuses another size too, but only after Helm has applied the new disk_limit. */}}
+{{- with lookup "apps/v1" "StatefulSet" .Release.Namespace (include "spanguard.name" .) }}
+{{- $size := (first .spec.volumeClaimTemplates).spec.resources.requests.storage }}
+{{- if ne (include "spanguard.bytes" $size) (include "spanguard.bytes" $.Values.persistence.size) }}
+{{- fail (printf "persistence.size is %s in the cluster, and an upgrade alone cannot change it: see SpanguardDiskFilling in docs/runbooks.md" $size) }}
+{{- end }}
+{{- end }}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -59,10 +68,12 @@ spec:
             httpGet: {path: /healthz, port: admin, scheme: {{ $scheme }}}
             periodSeconds: 2
             failureThreshold: 150
+          # A replica that refuses for disk or memory leaves the Services, and must stay up to empty.
           readinessProbe:
             httpGet: {path: /readyz, port: admin, scheme: {{ $scheme }}}
             periodSeconds: 5
             timeoutSeconds: 5
+            failureThreshold: 2
           livenessProbe:
             httpGet: {path: /healthz, port: admin, scheme: {{ $scheme }}}
             timeoutSeconds: 5
