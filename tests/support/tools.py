@@ -13,6 +13,7 @@ CONDA_PACKAGES = {
     "helm": "kubernetes-helm=4.2.0",
     "docker-compose": "docker-compose=5.5.1",
     "etcd": "etcd=3.4.16",
+    "jaeger-all-in-one": "jaeger-all-in-one=1.31.0",
     "kubectl": "kubernetes-client=1.34.3",
     "kube-apiserver": "kubernetes-server=1.34.3",
     "kube-controller-manager": "kubernetes-server=1.34.3",
