@@ -72,6 +72,20 @@ def test_every_member_is_read_and_checked(encoding, compress):
         decompress(body[:-2], encoding, LIMIT)
 
 
+def test_many_lz4_frames_come_out_whole():
+    parts = [CONTENT[:300_000], b"", b"short", CONTENT[300_000:900_000], b"last"]
+    body = b"".join(bytes(cramjam.lz4.compress(part)) for part in parts)
+    assert decompress(body, "lz4", LIMIT) == b"".join(parts)
+
+
+def test_the_size_that_snappy_states_is_not_reserved(monkeypatch):
+    stated = bytes(cramjam.snappy.compress_raw(bytes(LIMIT)))
+    assert decompress(stated, "snappy", LIMIT) == bytes(LIMIT)
+    monkeypatch.setattr(cramjam.snappy, "decompress_raw", pytest.fail)
+    with pytest.raises(Malformed, match="cut short"):
+        decompress(stated[:20], "snappy", LIMIT)
+
+
 @pytest.mark.parametrize("encoding", ["", "identity"])
 def test_no_encoding(encoding):
     assert decompress(b"abc", encoding, LIMIT) == b"abc"

@@ -79,8 +79,12 @@ def _framed(codec: Callable[[bytes, bytearray], int], body: bytes, limit: int) -
 def _snappy(body: bytes, limit: int) -> bytes:
     if body.startswith(_SNAPPY_MAGIC):
         return _framed(cramjam.snappy.decompress_into, body, limit)
-    if cramjam.snappy.decompress_raw_len(body) > limit:
+    size = cramjam.snappy.decompress_raw_len(body)
+    if size > limit:
         raise too_large(limit)
+    # The library reserves the stated size at once. At best, 3 bytes of snappy make 64.
+    if size * 3 > len(body) * 64:
+        raise ValueError("the data is cut short")
     return bytes(cramjam.snappy.decompress_raw(body))
 
 
