@@ -36,7 +36,9 @@ def _settings() -> Iterator[str]:
     yield (
         f"A flag (`--max-hold 90s`) overrides a variable (`{PREFIX}MAX_HOLD=90s`), which overrides "
         f"a key in the YAML file (`max_hold: 90s`) that `--config` or `{PREFIX}CONFIG` names.\n"
-        "A wrong or unknown setting stops the start with its name."
+        "A wrong value, or an unknown flag or key, stops the start with its name.\n"
+        f"An unknown `{PREFIX}` variable gets a warning, but stops `serve` and `demo` if it looks "
+        "like a setting for a token, TLS, tenants or the YAML file."
     )
     yield (
         "A duration is written like `500ms`, `30s`, `1h30m` or `7d`, and a size like `512MiB` or "

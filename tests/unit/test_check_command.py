@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import subprocess
 import sys
 
 import pytest
@@ -97,3 +98,43 @@ def test_names_cannot_steer_the_terminal(check):
     out = check(request(trace(agent(0, 9, tool(1, 99, name="\x1b[2J\n"), name="\x1b]0;\a"))))[1]
     assert "\x1b" not in out
     assert r"\x1b[2J\n" in out
+
+
+def test_an_unexpected_failure_exits_2_and_quotes_nothing(check, monkeypatch):
+    monkeypatch.setattr("spanguard.offline.audit.judge", lambda *_, **__: int("a prompt"))
+    status, _, error = check(LINES)
+    assert (status, "a prompt" in error) == (2, False)
+    assert error.startswith("spanguard check: stopped by an unexpected ValueError in spanguard.off")
+
+
+def with_little_memory(command, path):
+    """Run a command that has 64 MiB of address space beyond what its modules take."""
+    program = (
+        f"import psutil, resource, spanguard.cli.main, spanguard.cli.{command};"
+        "limit = psutil.Process().memory_info().vms + 2**26;"
+        "resource.setrlimit(resource.RLIMIT_AS, (limit, limit)); spanguard.cli.main.main()"
+    )
+    arguments = [sys.executable, "-c", program, command, path]
+    done = subprocess.run(arguments, capture_output=True, text=True)
+    return done.returncode, done.stderr
+
+
+@pytest.mark.parametrize("squeeze", [bytes, gzip.compress])
+@pytest.mark.parametrize("form", ["lines", "protobuf", "framed protobuf"])
+def test_a_small_file_takes_little_memory(tmp_path, form, squeeze):
+    (path := tmp_path / "traces").write_bytes(squeeze(FORMS[form]))
+    assert with_little_memory("check", path) == (1, "")
+
+
+def test_the_length_that_a_frame_states_is_not_reserved(tmp_path):
+    (path := tmp_path / "traces").write_bytes(FORMS["framed protobuf"] + (2**27).to_bytes(4))
+    status, error = with_little_memory("check", path)
+    assert (status, error.endswith("the file is cut short\n")) == (2, True), error
+
+
+@pytest.mark.parametrize("command", ["check", "backfill"])
+def test_running_out_of_memory_exits_2_and_says_so(tmp_path, command):
+    (path := tmp_path / "long line").write_bytes(gzip.compress(b"x" * 2**20) * 200)
+    status, error = with_little_memory(command, path)
+    assert (status, error.count("\n")) == (2, 1), error
+    assert error.startswith(f"spanguard {command}: out of memory")

@@ -1,6 +1,9 @@
 """Flags, variables and the YAML file."""
 
+import os
 import re
+import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -71,9 +74,57 @@ def test_a_wrong_value_is_reported_under_the_name_that_it_was_given(config, name
             load(flags, environment)
 
 
-def test_an_unknown_setting_gets_a_suggestion():
-    with pytest.raises(SettingError, match=r"SPANGUARD_SETLE; did you mean settle\?"):
-        load({}, {"SPANGUARD_SETLE": "1s"})
+def test_an_unknown_key_gets_a_suggestion(config):
+    with pytest.raises(SettingError, match=r"setle in .*; did you mean settle\?"):
+        load(config("setle: 1s"), {})
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Run a command that only loads its settings twice. Give its status and standard error."""
+
+    def load_twice(arguments):
+        assert load({}, os.environ) == load({}, os.environ) == load({}, {})
+        return 0
+
+    def run(words, *variables):
+        monkeypatch.setattr(os, "environ", {f"SPANGUARD_{name}": "hunter2" for name in variables})
+        module = SimpleNamespace(run=load_twice)
+        monkeypatch.setitem(sys.modules, f"spanguard.cli.{words.split()[0]}", module)
+        monkeypatch.setattr(sys, "argv", ["spanguard", *words.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, capsys.readouterr().err
+
+    return run
+
+
+@pytest.mark.parametrize("words", ["serve", "demo", "check -", "backfill -", "resend"])
+def test_an_unknown_variable_gets_one_warning_without_its_value(command, words):
+    start = f"spanguard {words.split()[0]}: warning: unknown variable SPANGUARD_"
+    assert command(words, "VERSION", "SETLE") == (
+        0,
+        f"{start}VERSION is ignored\n{start}SETLE is ignored; did you mean SPANGUARD_SETTLE?\n",
+    )
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["INTAKE_TOKN", "ADMIN_TOKEN_FILE", "TOKEN", "TSL_KEY", "SSL_CERT", "CONFG", "CONFIG_FILE"],
+)
+def test_a_misspelt_security_variable_stops_only_what_listens(command, name):
+    for words, expected in (("serve", 2), ("demo", 2), ("check -", 0)):
+        status, error = command(words, name)
+        assert (status, f"SPANGUARD_{name} " in error, "hunter2" in error) == (
+            expected,
+            True,
+            False,
+        )
+
+
+def test_variables_that_deployments_tend_to_have_do_not_stop_the_hop(command):
+    names = ("IMAGE", "TAG", "URL", "ADMIN_URL", "FORWARD_URL", "CONFIG_HASH", "CACHE", "HOME")
+    assert command("serve", *names)[0] == 0
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,12 @@ import argparse
 import importlib
 import os
 import sys
+import traceback
 from typing import NoReturn
 
 from spanguard import __version__
 from spanguard.settings.catalogue import CheckSettings, Settings
-from spanguard.settings.load import SettingError, add_flags
+from spanguard.settings.load import SettingError, add_flags, variable_warnings
 
 UNUSABLE = 2
 DEMO_GRACE = "4s"
@@ -87,6 +88,16 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _unexpected(error: BaseException) -> str:
+    """Name the error and its place. Its text may quote a span."""
+    places = [
+        f"{frame.f_globals['__name__']}, line {line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").startswith("spanguard.")
+    ]
+    return f"stopped by an unexpected {type(error).__name__} in {places[-1]}"
+
+
 def main() -> NoReturn:
     parser = _parser()
     arguments, unknown = parser.parse_known_args()
@@ -94,16 +105,29 @@ def main() -> NoReturn:
         # The value of a misspelt flag may be a secret.
         flags = [word.partition("=")[0] for word in unknown if word.startswith("--")]
         parser.error(f"unrecognized arguments: {' '.join(flags or unknown)}")
+    listening = arguments.command in ("serve", "demo")
+    status, failure = UNUSABLE, ""
     try:
+        for warning in variable_warnings(os.environ, listening=listening):
+            print(f"spanguard {arguments.command}: warning: {warning}", file=sys.stderr)
         status = importlib.import_module(f"spanguard.cli.{arguments.command}").run(arguments)
         sys.stdout.flush()
     except (CommandError, SettingError) as error:
-        print(f"spanguard {arguments.command}: {error}", file=sys.stderr)
-        status = UNUSABLE
+        failure = str(error)
     except BrokenPipeError:
         # Python flushes standard output once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 141
     except KeyboardInterrupt:
         status = 130
+    except MemoryError:
+        failure = "out of memory; allow the process more, or split the input into smaller parts"
+    # Python's own exit status would be 1, which means findings. A panic in Rust is no `Exception`.
+    except BaseException as error:
+        if listening:
+            raise
+        failure = _unexpected(error)
+    if failure:
+        print(f"spanguard {arguments.command}: {failure}", file=sys.stderr)
+        status = UNUSABLE
     sys.exit(status)

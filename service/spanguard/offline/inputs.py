@@ -49,16 +49,24 @@ def _head(file: io.BufferedReader) -> bytes:
     return file.peek(512)[:512]
 
 
+def _read(file: IO[bytes], most: int) -> bytes:
+    """`file.read(most)` would reserve that much memory, however short the file is."""
+    content = io.BytesIO()
+    while piece := file.read(min(most - content.tell(), 1 << 20)):
+        content.write(piece)
+    return content.getvalue()
+
+
 def _protobuf(name: str, file: IO[bytes], *, framed: bool) -> Iterator[Request]:
     """The Collector's file exporter puts each request's length before it."""
     if not framed:
-        yield _checked(name, file.read(MAX_REQUEST + 1), json_text=False)
+        yield _checked(name, _read(file, MAX_REQUEST + 1), json_text=False)
         return
     number = 0
     while length := file.read(4):
         number += 1
         size = int.from_bytes(length)
-        body = file.read(size) if size <= MAX_REQUEST else b""
+        body = _read(file, size) if size <= MAX_REQUEST else b""
         if len(body) != size or len(length) != 4:
             what = "is neither OTLP/JSON nor protobuf" if number == 1 else "is cut short"
             raise InputError(f"{name}, request {number}: the file {what}")

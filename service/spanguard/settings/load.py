@@ -3,7 +3,7 @@
 import argparse
 import difflib
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
@@ -15,6 +15,12 @@ PREFIX = "SPANGUARD_"
 _YAML_ONLY = ("rules",)
 # Kubernetes sets these for any Service whose name starts with "spanguard".
 _SERVICE_LINK = re.compile(r"(\w+_)?(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_\d+_(TCP|UDP)\w*)?)")
+# A hop that ignored one of these would run with less protection than was meant.
+_SECURITY = (
+    *("intake_token", "admin_token", "tls_cert", "tls_key", "tls_client_ca", "tenant_headers"),
+    *("forward_ca", "forward_cert", "forward_key", "config"),
+)
+_SECURITY_WORD = re.compile(r"(^|_)(token|auth|m?tls|ssl|cert|ca|config_(file|path))s?(_|$)")
 _LEAST = {
     "memory_limit": "192MiB",
     "disk_limit": "16MiB",
@@ -80,9 +86,26 @@ def _from_file(path: str) -> dict[str, Any]:
     return {str(key): value for key, value in (found or {}).items() if value is not None}
 
 
-def _unknown(given: str, name: str, known: Collection[str]) -> SettingError:
-    close = difflib.get_close_matches(name, known, n=1)
-    return SettingError(f"unknown setting {given}" + "".join(f"; did you mean {c}?" for c in close))
+def _variables(environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Yield each variable that is meant for spanguard, with the setting that it would be."""
+    for key, value in environment.items():
+        name = key.removeprefix(PREFIX)
+        if name != key and value and name != "CONFIG" and not _SERVICE_LINK.fullmatch(name):
+            yield key, name.lower()
+
+
+def variable_warnings(environment: Mapping[str, str], *, listening: bool) -> Iterator[str]:
+    """Name the variables that `load` ignores. Raises `SettingError` if that would be unsafe."""
+    known = Settings.__struct_fields__
+    for key, name in _variables(environment):
+        if name in known:
+            continue
+        close = difflib.get_close_matches(name, (*known, "config"), n=1)
+        hint = "".join(f"; did you mean {PREFIX}{c.upper()}?" for c in close)
+        near_miss = difflib.get_close_matches(name, set(close) & set(_SECURITY), cutoff=0.8)
+        if listening and (near_miss or _SECURITY_WORD.search(name)):
+            raise SettingError(f"unknown variable {key} looks like a security setting{hint}")
+        yield f"unknown variable {key} is ignored{hint}"
 
 
 def config_path(flags: Mapping[str, Any], environment: Mapping[str, str]) -> str | None:
@@ -95,17 +118,17 @@ def load(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Settings:
     if path := config_path(flags, environment):
         for key, value in _from_file(path).items():
             given[key.lower().replace("-", "_")] = f"{key} in {path}", value
-    for key, value in environment.items():
-        name = key.removeprefix(PREFIX)
-        if name != key and value and name != "CONFIG" and not _SERVICE_LINK.fullmatch(name):
-            given[name.lower()] = key, value
+    given |= {name: (k, environment[k]) for k, name in _variables(environment) if name in known}
     for name in known:
         if flags.get(name) is not None:
             given[name] = known[name].flag, flags[name]
     settings = {}
     for name, (source, value) in given.items():
         if name not in known:
-            raise _unknown(source, name, known)
+            hint = "".join(
+                f"; did you mean {c}?" for c in difflib.get_close_matches(name, known, 1)
+            )
+            raise SettingError(f"unknown setting {source}{hint}")
         settings[name] = _converted(known[name], source, value)
     return Settings(**settings)
 
