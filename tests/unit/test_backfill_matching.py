@@ -12,6 +12,7 @@ from tests.support.rig import Rig, findings, marks
 from tests.support.shapes import EPOCH, agent, call_id, chat, one_call, trace
 
 MS = 10**6
+HOUR = 3_600_000
 
 
 def row(call, start=305, end=500, tool="search", failed=False):
@@ -25,25 +26,73 @@ def lost(call, at=0, tool="search"):
 
 
 @pytest.fixture
-def outcomes(tmp_path):
+def store(tmp_path):
+    made = Store(tmp_path / "findings.db", Limits(10**12, 1000, 2**24), 1, lambda: 100.0)
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def outcomes(store):
     """Give each row's outcome, or the number of the trace whose finding it matches."""
-    store = Store(tmp_path / "findings.db", Limits(10**12, 1000, 2**24), 1, lambda: 100.0)
 
     def run(traces, rows, resolved=()):
         found = [finding for spans in traces for finding in findings(spans)]
         closed = [(found[number], "late_span") for number in resolved]
-        store.write([encode([Entry(1, found, [], b"", 0), Entry(2, [], closed, b"", 0)])])
+        bones = encode([])
+        store.write([encode([Entry(1, found, [], bones, 0), Entry(2, [], closed, bones, 0)])])
         return [
             found.index(m.stored.finding) if m.outcome == "matched" else m.outcome
-            for m in matching.match(rows, store.lost_calls, 250 * MS)
+            for m in matching.match(rows, store, 250 * MS)
         ]
 
-    yield run
-    store.close()
+    return run
 
 
-def test_a_unique_id_matches_at_any_time_and_once(outcomes):
-    rows = [row("c1", 9000, 9100), row("c2"), row("c2"), row("c3"), row("c4")]
+@pytest.fixture
+def verdict(store):
+    """Match a row against a run of three hours, whose call is missing for 2 s near its end."""
+    asks = chat(3 * HOUR - 5000, 3 * HOUR, calls=["c1:search"])
+    answers = chat(3 * HOUR + 2000, 3 * HOUR + 3000, gets=["c1"])
+    rig = Rig()
+    rig.send(trace(agent(0, 3 * HOUR + 3000, asks, answers)))
+    rig.wait(60)
+    store.write([encode(rig.entries())])
+
+    def run(after, tool="search"):
+        start = 3 * HOUR + round(after)
+        (m,) = matching.match([row("c1", start + 10, start + 1900, tool)], store, 250 * MS)
+        return m.outcome, m.outside, m.reason, m.offset
+
+    return run
+
+
+@pytest.mark.parametrize("hours", [2, -2, 5.75, -9.5, 24])
+def test_a_row_that_is_off_by_a_zone_is_held_back_even_within_a_long_run(verdict, hours):
+    assert verdict(hours * HOUR) == ("held_back", True, "outside_run", hours * 3600)
+
+
+@pytest.mark.parametrize("after", [5000, 2 * HOUR + 60_000, -365 * 24 * HOUR])
+def test_a_row_that_no_zone_explains_is_held_back_without_one(verdict, after):
+    assert verdict(after) == ("held_back", True, "outside_run", None)
+
+
+def test_a_call_may_start_while_its_turn_still_streams(verdict):
+    assert verdict(-3000) == ("matched", True, None, None)
+
+
+def test_a_row_of_another_tool_is_held_back(verdict):
+    assert verdict(0, "refund") == ("held_back", False, "other_tool", None)
+    assert verdict(0, "\uff33earch") == verdict(0, "") == ("matched", False, None, None)
+
+
+def test_a_row_that_is_held_back_does_not_displace_the_right_one(outcomes):
+    rows = [row("c1", 2 * HOUR + 305, 2 * HOUR + 500), row("c1"), row("c1", 400, 500, "refund")]
+    assert outcomes([lost("c1")], rows) == ["held_back", 0, "held_back"]
+
+
+def test_a_unique_id_matches_once(outcomes):
+    rows = [row("c1"), row("c2"), row("c2"), row("c3"), row("c4")]
     found = outcomes([lost("c1"), lost("c2"), lost("c3")], rows, resolved=[2])
     assert found == [0, 1, "already_done", "already_done", "unmatched"]
 

@@ -276,8 +276,15 @@ def add_api(app: FastAPI, engine: Engine, keeper: Keeper, settings: Settings) ->
         except (Conflict, Unavailable) as error:
             raise HTTPException(409 if isinstance(error, Conflict) else 503, str(error)) from None
         results = [
-            {"outcome": outcome, "finding_id": stored and stored.finding.id, "outside_gap": outside}
-            for outcome, stored, outside in matches
+            {
+                "outcome": outcome,
+                "finding_id": stored and stored.finding.id,
+                "tool": stored and stored.finding.tool,
+                "outside_gap": outside,
+                "reason": reason,
+                "offset_seconds": offset,
+            }
+            for outcome, stored, outside, reason, offset in matches
         ]
         return {"results": results}
 

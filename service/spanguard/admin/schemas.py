@@ -7,7 +7,7 @@ from typing import Annotated, Any, Final, Literal, Self, get_type_hints
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model, model_validator
 
-from spanguard.backfill.rows import EARLIEST, LATEST, MAX_ROWS, Outcome
+from spanguard.backfill.rows import EARLIEST, LATEST, MAX_ROWS, Outcome, Reason
 from spanguard.checks import report
 from spanguard.checks.catalogue import KINDS, Severity
 from spanguard.facts.model import MAX_NAME
@@ -269,7 +269,14 @@ class Backfill(BaseModel, extra="forbid"):
 class BackfillResult(_Answer):
     outcome: Outcome
     finding_id: str | None
-    outside_gap: bool = Field(description="Whether a matched row's times miss the run's gap.")
+    tool: str | None = Field(description="The tool of that finding.")
+    outside_gap: bool = Field(
+        description="Whether the times of a row that is matched or held back miss the run's gap."
+    )
+    reason: Reason | None = Field(description="Why the row is held back.")
+    offset_seconds: int | None = Field(
+        description="How far its times are ahead, if a wrong time zone would explain them."
+    )
 
 
 class Backfilled(_Answer):

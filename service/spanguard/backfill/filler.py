@@ -75,7 +75,7 @@ class Filler:
     async def _match(self, rows: Sequence[Row]) -> list[Match]:
         if not await self._keeper.catch_up(PATIENCE):
             raise StoreError(self._keeper.trouble or "it lags behind the hop; try again shortly")
-        return await self._keeper.ask(lambda store: match(rows, store.lost_calls, self._skew))
+        return await self._keeper.ask(lambda store: match(rows, store, self._skew))
 
     async def _forward(self, calls: list[tuple[Stored, Row]]) -> None:
         engine = self._engine

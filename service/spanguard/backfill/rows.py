@@ -7,7 +7,9 @@ MAX_ROWS: Final = 1000
 EARLIEST: Final = 10**18
 LATEST: Final = 2**63 - 1
 
-Outcome = Literal["matched", "already_done", "unmatched", "ambiguous"]
+Outcome = Literal["matched", "already_done", "unmatched", "ambiguous", "held_back"]
+# Why a row is held back.
+Reason = Literal["other_tool", "outside_run"]
 
 
 class Row(NamedTuple):
