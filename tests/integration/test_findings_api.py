@@ -1,16 +1,26 @@
 """The store, its API and backfill in a real hop, on SQLite and on PostgreSQL."""
 
+import inspect
 import json
+import runpy
 import sqlite3
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from unittest import mock
 
+import psycopg
 import pytest
+import sqlalchemy as sa
 
+from spanguard.fleet.board import Board
+from spanguard.fleet.rounds import Bulletin, Round
+from spanguard.store.database import Database
 from spanguard.store.location import postgres_url
-from tests.support.postgres import PASSWORD, Postgres
+from spanguard.store.schema import members
+from tests.support.postgres import PASSWORD, PgBouncer, Postgres
 from tests.support.processes import Hop, http, wait_until
 from tests.support.rig import marks
 from tests.support.shapes import call_id, one_call, request, trace
@@ -109,7 +119,7 @@ def test_a_backfill_adds_one_span_and_resolves_once(hop_in, sink, remember):
             0,
             [
                 "-: line 4: invalid: no call_id",
-                "1 matched, 0 already done, 1 unmatched, 0 ambiguous, 1 invalid "
+                "1 matched, 0 already done, 1 unmatched, 0 ambiguous, 0 held back, 1 invalid "
                 "(dry run: nothing was changed)",
             ],
         )
@@ -131,6 +141,32 @@ def test_a_backfill_adds_one_span_and_resolves_once(hop_in, sink, remember):
         assert [bone["span_id"] for bone in skeleton if bone["call_id"]] == [span.span_id.hex()]
         assert hop.metric(RESOLVED) == hop.metric(RESOLVED, by="backfill") == 1
         assert hop.metric("spanguard_findings_total") == 1
+
+
+def test_wrong_rows_are_held_back_and_the_corrected_log_then_matches(hop_in, sink):
+    def run(hour, *flags, year=2026, zone="", tool="search"):
+        times = ",".join(f"{year}-09-21T{hour}:13:20.{ms}{zone}" for ms in (305, 500))
+        log = f"call_id,tool,start,end\n{call_id('c1')},{tool},{times}\n"
+        return spanguard("backfill", "-", "--url", hop.admin_url, *flags, text=log).stdout
+
+    with hop_in("hop") as hop:
+        lose(hop, "c1")
+        for said, why in (
+            (run(16, "--timezone=UTC"), "2 h too late; times without a zone would fit with "),
+            (run(16, "--timezone=Europe/London"), "--timezone=+02:00"),
+            (run(10, "--timezone=Europe/Berlin"), "--timezone=-04:00"),
+            (run(14, zone="+02:00"), "2 h too early; the log's offset from UTC"),
+            (run(14, zone="Z", year=2024), "check the date"),
+            (run(14, zone="Z", tool="refund"), "'refund', but the lost call was to 'search'"),
+        ):
+            assert said.startswith("-: line 2: held back: "), said
+            assert why in said
+            assert said.endswith("0 ambiguous, 1 held back, 0 invalid\n")
+        settle(hop)
+        assert (made_spans(sink), len(stored(hop, status="open"))) == ([], 1)
+        assert run(10, "--timezone=-04:00").startswith("1 matched")
+        settle(hop)
+        assert [span.start_time_unix_nano for span in made_spans(sink)] == [1790000000305000000]
 
 
 def test_backfill_refuses_observe_mode_and_unusable_input(hop_in):
@@ -185,6 +221,46 @@ def test_any_replica_serves_and_backfills_the_fleet(hop_in, place, sink):
         b.terminate()
         (agent,) = a.get("/api/overview").json()["agents"]
         assert (agent["calls"]["lost"], agent["resolved_calls"]) == (2, 2)
+
+
+def test_the_fleet_works_behind_pgbouncer_and_leaves_nothing_in_its_sessions(
+    hop_in, postgres, place, tmp_path
+):
+    state = (
+        "SELECT name FROM pg_prepared_statements UNION "
+        "SELECT name FROM pg_settings WHERE source = 'session' AND setting <> reset_val "
+        "AND name <> 'application_name'"
+    )
+    with PgBouncer(postgres, tmp_path) as pooler:
+        url = pooler.url(place.rpartition("/")[2])
+        with hop_in("a", "--store", url) as a, hop_in("b", "--store", url) as b:
+            for number in range(8):
+                lose((a, b)[number % 2], f"c{number}")
+            a.wait_until(lambda: len(stored(a, kind="tool_span_lost")) == len(stored(b)) == 8)
+        assert "ERROR" not in a.output() + b.output()
+        with psycopg.connect(url) as other_client:
+            assert other_client.execute(state).fetchall() == []
+
+
+@pytest.mark.parametrize("transaction", [Database.reading, Database.writing])
+def test_every_transaction_has_its_time_limits(place, transaction):
+    names = ("statement_timeout", "idle_in_transaction_session_timeout", "jit")
+    with closing(Database(place, 0)) as database, transaction(database) as session:
+        values = session.execute(sa.select(*map(sa.func.current_setting, names))).one()
+    assert values == ("30s", "15s", "off")
+
+
+def test_the_fleet_goes_by_the_clock_of_postgres(place):
+    with closing(Database(place, 0)) as database:
+        for replica, ahead in ((1, 0), (2, 8 * 86400)):
+            with mock.patch("time.time", return_value=time.time() + ahead):
+                # Loaded anew, in case it keeps the clock that it finds.
+                board = runpy.run_path(inspect.getfile(Board))["Board"](database, replica, 60)
+                reply = board.exchange(Round(None, 0, {}, Bulletin(), []), ())
+        with database.reading() as session:
+            seen = session.execute(sa.select(members.c.seen)).scalars().all()
+    assert (reply.answered, reply.gone) == ([0], 0)
+    assert [at / 10**6 for at in seen] == [pytest.approx(time.time(), abs=60)] * 2
 
 
 def test_an_outage_of_postgres_loses_no_finding(hop_in, postgres, place, sink):

@@ -30,7 +30,11 @@ class Replica(Rig):
         fleet = self._fleet
         self.member = member_for(self.pipeline, self.settings, self._number)
         self.board = Board(
-            fleet.database, self._number, retention(self.settings), lambda: fleet.now
+            fleet.database,
+            self._number,
+            retention(self.settings),
+            lambda session: fleet.now + fleet.clock_error,
+            lambda: fleet.now,
         )
 
     def round(self, *, leaving: bool = False) -> None:
@@ -60,6 +64,8 @@ class Replica(Rig):
 class Fleet:
     def __init__(self, folder: Path, size: int = 3, *, durable: bool = False, **settings) -> None:
         self.now = 10**6
+        # The seconds by which the database's clock is ahead.
+        self.clock_error = 0
         self.database = Database(folder / "fleet.db", 2**30)
         self.replicas = []
         for number in range(1, size + 1):

@@ -1,4 +1,4 @@
-"""A PostgreSQL server of its own on loopback, from Debian's package or from PATH."""
+"""PostgreSQL and PgBouncer of their own on loopback, from Debian's packages or from PATH."""
 
 import getpass
 import itertools
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psycopg
 
-from tests.support.processes import LOOPBACK, Process, free_port
+from tests.support.processes import LOOPBACK, Process, free_port, is_listening
 
 PASSWORD = "s3cret-of-the-tests"
 
@@ -69,3 +69,24 @@ class Postgres(Process):
         except psycopg.OperationalError:
             return False
         return True
+
+
+class PgBouncer(Process):
+    """In transaction mode, with one session for each database, which all its clients share."""
+
+    def __init__(self, server: Postgres, folder: Path) -> None:
+        self.port = free_port()
+        program = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+        if not program:
+            raise FileNotFoundError("install pgbouncer; .ci/run lists the Debian packages")
+        (settings := folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host={LOOPBACK} port={server.port} user=hop password={PASSWORD}\n"
+            f"[pgbouncer]\nlisten_addr = {LOOPBACK}\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 1\n"
+        )
+        # It refuses to run as root too, but reads its settings first.
+        command = [program, *["--user=nobody"] * (os.geteuid() == 0), settings]
+        super().__init__(command, folder / "pgbouncer.log", ready=lambda: is_listening(self.port))
+
+    def url(self, database: str) -> str:
+        return f"postgresql://hop@{LOOPBACK}:{self.port}/{database}"

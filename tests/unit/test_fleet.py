@@ -295,3 +295,43 @@ class TestLimits:
         a.send([sent for run in runs for sent in run])
         fleet.wait(20)
         assert set(fleet.raised()) <= ({UNCONFIRMED} if room < 6 else set())
+
+
+class TestTheDatabasesClock:
+    @pytest.mark.parametrize("restart", [False, True])
+    def test_a_jump_ahead_erases_no_post_or_member(self, fleet, restart):
+        a, b, _ = fleet
+        run, linked = linked_pair()
+        b.send(linked)
+        fleet.wait(5)
+        b.stop()
+        posts = fleet.rows()["posts"]
+        fleet.clock_error = 8 * 86400
+        if restart:
+            a.start()
+        fleet.wait(12)
+        fleet.clock_error = 0
+        fleet.wait(12)
+        assert fleet.rows()["posts"] == posts > 0
+        assert (a.metric("replicas"), a.member._latest.gone) == (2, 1)
+        a.send(run)
+        fleet.wait(12)
+        assert a.raised() == []
+
+    def test_heartbeats_go_on_after_a_jump_back(self, fleet):
+        for fleet.clock_error in (8 * 86400, 0):
+            fleet.wait(1)
+        fleet.wait(LAPSE + 60, stride=20)
+        with fleet.database.reading() as session:
+            seen = session.execute(sa.select(board.members.c.seen)).scalars().all()
+        assert seen == [pytest.approx(fleet.now * 10**6, abs=20 * 10**6)] * 3
+
+    def test_what_was_written_during_a_jump_lapses_and_expires(self, fleet):
+        a, b, _ = fleet
+        fleet.clock_error = 8 * 86400
+        b.send(linked_pair()[1])
+        fleet.wait(5)
+        assert fleet.rows()["posts"] > 0
+        b.down, fleet.clock_error = True, 0
+        fleet.wait(LAPSE + 60, stride=20)
+        assert (a.metric("replicas"), fleet.rows()["posts"]) == (2, 0)

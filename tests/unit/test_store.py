@@ -57,6 +57,19 @@ def states(store):
     return [(s.finding.call_id, s.resolved_by) for s in listed(store)]
 
 
+def on_disk(store):
+    with store.database.reading() as session:
+        return len(session.execute(schema.findings.select()).all())
+
+
+def run_for(clock, hours, *stores):
+    for _ in range(hours):
+        clock[0] += 3600
+        for store in stores:
+            while store.tidy():
+                pass
+
+
 @pytest.fixture
 def place(tmp_path):
     return tmp_path / "findings.db"
@@ -64,7 +77,8 @@ def place(tmp_path):
 
 @pytest.fixture
 def clock():
-    return [NOW + 1000]
+    """The true time, and the seconds by which the wall clock is ahead of it."""
+    return [NOW + 1000, 0]
 
 
 @pytest.fixture
@@ -72,7 +86,8 @@ def open_store(place, clock):
     opened = []
 
     def make(*, most=10**6, size=2**29, replica=1):
-        opened.append(Store(place, Limits(DAY * SECOND, most, size), replica, lambda: clock[0]))
+        limits = Limits(DAY * SECOND, most, size)
+        opened.append(Store(place, limits, replica, lambda: sum(clock), lambda: clock[0]))
         return opened[-1]
 
     yield make
@@ -167,16 +182,76 @@ class TestOnAnyDatabase:
             store, raised(1, finding(1)), raised(500, finding(2)), resolved(501, LOST, "backfill")
         )
         store.record_totals({("shop", ""): {"matched": 1}}, {})
+        store.tidy()
         clock[0] = NOW + DAY + 100
         assert states(store) == [("call_2", None)]
         assert not store.page(Filters(), 1).sampled
         clock[0] += DAY
         assert not store.tidy()
         with store.database.reading() as session:
-            tables = schema.metadata.sorted_tables
-            assert [t for t in tables if session.execute(t.select()).all()] == [schema.head]
+            rows = [
+                row for t in schema.metadata.sorted_tables for row in session.execute(t.select())
+            ]
+            assert [row[0] for row in rows] == [0, 0], "only the head and the expiry clock stay"
         write(store, raised(2 * DAY, finding(3)))
         assert states(store) == [("call_3", None)]
+
+    @pytest.mark.parametrize("days", [8, 3650])
+    @pytest.mark.parametrize("how", ["running", "restarting", "first start", "fleet"])
+    def test_a_clock_that_jumps_ahead_and_back_erases_nothing(self, open_store, clock, how, days):
+        store, agent = open_store(), ("shop", "")
+        write(store, raised(1, finding(1)))
+        store.record_totals({agent: {"lost": 1}}, {})
+        if how != "first start":
+            store.tidy()
+        clock[1] = days * DAY
+        others = [open_store(replica=n) for n in range(2, 6) if how == "fleet"]
+        for _ in range(4):
+            store = store if how in ("running", "fleet") else open_store()
+            write(store, raised(days * DAY, finding(2)))
+            store.record_totals({agent: {"lost": 2}}, {})
+            run_for(clock, 2, store, *others)
+        clock[1] = 0
+        run_for(clock, 1, store)
+        assert states(store) == [("call_2", None), ("call_1", None)]
+        assert store.overview(0, {}, {})[agent][0]["lost"] == 2
+
+    def test_after_a_long_downtime_the_old_is_hidden_at_once_and_deleted_soon(
+        self, open_store, clock
+    ):
+        write(store := open_store(), raised(1, finding(1)))
+        store.tidy()
+        clock[0] += 300 * DAY
+        write(store := open_store(), raised(300 * DAY + 1000, finding(2)))
+        assert states(store) == [("call_2", None)]
+        for expected in (1, 0):
+            for _ in range(13):
+                (store := open_store()).tidy()
+                run_for(clock, 1, store)
+                store.close()
+            assert on_disk(store) == expected
+
+    def test_a_finding_dated_in_the_future_expires_with_the_next(self, open_store, clock):
+        write(store := open_store(), raised(1, finding(1)), raised(3650 * DAY, finding(2)))
+        write(store, raised(1000 + 3600, finding(3)))
+        run_for(clock, 24, store)
+        assert on_disk(store) == 2
+        run_for(clock, 2, store)
+        assert on_disk(store) == 0
+
+    def test_what_a_fast_clock_wrote_holds_up_no_later_change(self, open_store, clock):
+        store, one, two, ahead = open_store(most=100), finding(1), finding(2), 8 * DAY
+        clock[1] = ahead
+        write(store, *(raised(ahead + n, finding(n)) for n in range(10, 210)))
+        write(store, raised(ahead + 300, one, two), resolved(ahead + 301, one))
+        write(store, resolved(ahead + 302, two), raised(ahead + 303, two))
+        assert store.lease_backfill(10)
+        clock[1] = 0
+        for _ in range(2):
+            write(store, raised(400, one), resolved(401, two), raised(402, finding(3)))
+            expected = {"call_1": None, "call_2": "late_span", "call_3": None}
+            assert expected.items() <= dict(states(store)).items()
+        assert open_store(replica=2).lease_backfill(10)
 
     def test_a_backfill_is_credited_to_one_replica_until_it_is_counted(self, open_store):
         first, second, one = open_store(replica=1), open_store(replica=2), finding(1)
@@ -278,6 +353,14 @@ def test_the_journal_orders_its_entries_and_remembers_what_it_left_out(monkeypat
     journal.taken(journal.waiting(2**20), dict(journal.unstored))
     rig.wait(1)
     assert (journal.is_ahead, journal.size, rig.entries()) == (False, 0, [])
+
+
+def test_the_journal_follows_a_clock_that_is_set_right():
+    rig = Rig()
+    for at in (8 * DAY, 10, 5):
+        rig.pipeline.journal.append(raised(at, finding(1)))
+    rig.wait(1)
+    assert [round(entry.wall_time - NOW) for entry in rig.entries()] == [8 * DAY, 10, 10]
 
 
 def test_stored_findings_depend_on_this_order_of_fields():

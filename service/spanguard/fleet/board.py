@@ -1,9 +1,12 @@
-"""The fleet's tables. A round blocks for one read, and one write if there is anything to say."""
+"""The fleet's tables. A round blocks for one read, and one write if there is anything to say.
+
+Times are those of the database's clock, so that the replicas agree whatever their own clocks say.
+"""
 
 import math
 import time
 from collections.abc import Callable, Collection, Container
-from typing import Final
+from typing import Any, Final
 
 import msgspec
 import sqlalchemy as sa
@@ -16,7 +19,9 @@ from spanguard.store.records import SECOND
 from spanguard.store.schema import bulletins, members, posts
 from spanguard.window.held import tenant_name_of
 
-_HEARTBEAT: Final = 10 * SECOND
+_HEARTBEAT: Final = 10
+# The database's clock has been set if it gains or loses this many seconds between two readings.
+_CLOCK_STEP: Final = 60
 _LAPSE: Final = round(LAPSE * SECOND)
 _MAX_BULLETINS: Final = 256
 # A search tries no more strays than this under one key either.
@@ -38,32 +43,47 @@ _UNREAD: Final = (
 )
 
 
+def _is_live(member: Any, now: int) -> bool:
+    return not member.stopped and abs(now - member.seen) < _LAPSE
+
+
 class Board:
     def __init__(
         self,
         database: Database,
         replica: int,
         retention: float,
-        clock: Callable[[], float] = time.time,
+        clock: Callable[[Session], float] = Session.server_time,
+        monotonic: Callable[[], float] = time.monotonic,
     ) -> None:
         self.database = database
         self._replica = replica
         self._retention = round(retention * SECOND)
         self._clock = clock
-        self._answered = self._tidy_at = 0
+        self._monotonic = monotonic
+        self._answered = 0
+        self._tidy_at = -math.inf
+        # The database's clock less the monotonic one, and when that last changed.
+        self._offset = self._steady_since = math.inf
+
+    def _now(self, session: Session) -> int:
+        now, running = self._clock(session), self._monotonic()
+        if abs(now - running - self._offset) > _CLOCK_STEP:
+            self._tidy_at = self._steady_since = running
+        self._offset = now - running
+        return round(now * SECOND)
 
     def exchange(self, sent: Round, watched: Container[int]) -> Reply:
         """Raises `StoreError`, after which the round may be repeated."""
-        now = round(self._clock() * SECOND)
         reply = Reply(sent.cursor or 0, 0)
         news = sent.posts or sent.bulletin != Bulletin() or sent.answered != self._answered
-        if news or sent.cursor is None or sent.leaving or now >= self._tidy_at:
+        if news or sent.cursor is None or sent.leaving or self._monotonic() >= self._tidy_at:
             with self.database.writing() as session:
-                self._write(session, sent, reply, now)
+                self._write(session, sent, reply, self._now(session))
             self._answered = sent.answered
         if not sent.leaving:
             with self.database.reading() as session:
-                self._read(session, sent, watched, reply, now)
+                self._read(session, sent, watched, reply, self._now(session))
         return reply
 
     # ---- Writing ----
@@ -71,7 +91,7 @@ class Board:
     def _write(self, session: Session, sent: Round, reply: Reply, now: int) -> None:
         latest = reply.number = session.execute(_LATEST).scalar_one()
         mine = session.execute(_MEMBERS.where(members.c.replica == self._replica)).first()
-        known = mine and not mine.stopped and mine.seen > now - _LAPSE and reply.cursor <= latest
+        known = mine and _is_live(mine, now) and reply.cursor <= latest
         if mine is None or not known:
             # Nobody waits for this replica to answer what was asked without it.
             reply.cursor = answered = latest
@@ -85,8 +105,11 @@ class Board:
         if bulletin != Bulletin():
             reply.number += 1
             session.insert(bulletins, [(reply.number, self._replica, now, _encode(bulletin))])
-        if now >= self._tidy_at:
-            self._tidy_at = now if self._expire(session, now, latest) else now + _HEARTBEAT
+        if (running := self._monotonic()) >= self._tidy_at:
+            # By then, all that was written before the clock was set is old, whatever its date.
+            steady = (running - self._steady_since) * SECOND >= self._retention
+            more = steady and self._expire(session, now, latest)
+            self._tidy_at = running if more else running + _HEARTBEAT
 
     def _post(self, session: Session, sent: Round, now: int) -> list[int]:
         """Return the keys that have changed."""
@@ -106,14 +129,15 @@ class Board:
 
     def _expire(self, session: Session, now: int, latest: int) -> bool:
         """Return whether there is more to delete."""
-        before = now - self._retention
-        session.execute(members.delete().where(members.c.seen < before - _LAPSE))
+        before, after = now - self._retention, now + _LAPSE
+        session.execute(members.delete().where(~members.c.seen.between(before - _LAPSE, after)))
         # The latest bulletin stays, since the next is numbered from it.
-        unread = bulletins.c.seen >= now - 2 * _LAPSE
+        unread = bulletins.c.seen.between(now - 2 * _LAPSE, after)
         first = sa.select(bulletins.c.number).where(unread).order_by(bulletins.c.number).limit(1)
         keep_from = session.execute(first).scalar() or latest
         session.execute(bulletins.delete().where(bulletins.c.number < keep_from))
-        old = sa.select(posts.c.owner).where(posts.c.seen < before).limit(_EXPIRE_STEP)
+        stale = ~posts.c.seen.between(before, after)
+        old = sa.select(posts.c.owner).where(stale).limit(_EXPIRE_STEP)
         return (
             session.execute(posts.delete().where(posts.c.owner.in_(old))).rowcount >= _EXPIRE_STEP
         )
@@ -125,7 +149,7 @@ class Board:
     ) -> None:
         """One snapshot, so a replica that counts as having answered has its posts in it."""
         others = [row for row in session.execute(_MEMBERS) if row.replica != self._replica]
-        live = [row for row in others if not row.stopped and row.seen > now - _LAPSE]
+        live = [row for row in others if _is_live(row, now)]
         reply.answered = [row.answered for row in live]
         reply.gone = len(others) - len(live)
         reply.lapsed = frozenset(r.replica for r in others if not r.stopped and r not in live)

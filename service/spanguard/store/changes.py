@@ -2,6 +2,7 @@
 
 An entry changes a finding only if it is later than the finding's last change. So an entry that is
 replayed after a crash does nothing, and two replicas cannot close one finding twice.
+A change that is dated in the future was made by a clock that was ahead, and holds nothing up.
 """
 
 from collections.abc import Sequence
@@ -140,18 +141,24 @@ class _Changes:
         session.head["next"] = self.next
 
 
-def apply(session: Session, entries: Sequence[Entry]) -> list[Finding]:
+def _is_later(when: int, changed: int, now: int) -> bool:
+    return when > changed or when <= now < changed
+
+
+def apply(session: Session, entries: Sequence[Entry], now: int) -> list[Finding]:
     """Return the findings that a backfill has closed just now."""
     keys = {f.id: key_of(f.id) for entry in entries for f in entry.raised}
     keys |= {f.id: key_of(f.id) for entry in entries for f, _ in entry.resolved}
     started = min(entry.earliest for entry in entries), max(entry.latest for entry in entries)
     changes = _Changes(session, set(keys.values()), started)
+    if session.head["evicted_until"] > now + 1:
+        session.head["evicted_until"] = min(now, *(round(e.wall_time * SECOND) for e in entries))
     rows, evicted_until, backfilled = changes.rows, session.head["evicted_until"], []
     for entry in entries:
         when, skeleton = round(entry.wall_time * SECOND), (entry.skeleton, entry.spans)
         for finding, by in entry.resolved:
             row = rows.get(keys[finding.id])
-            if row is not None and not row[_RESOLVED] and when > row[_CHANGED]:
+            if row is not None and not row[_RESOLVED] and _is_later(when, row[_CHANGED], now):
                 changes.change(row, finding, max(when, row[_SEEN]), skeleton, by)
                 if by == "backfill":
                     backfilled.append(finding)
@@ -160,7 +167,7 @@ def apply(session: Session, entries: Sequence[Entry]) -> list[Finding]:
             if (row := rows.get(key)) is None:
                 if when >= evicted_until:
                     changes.add(key, finding, when, skeleton)
-            elif row[_RESOLVED] and when > row[_CHANGED]:
+            elif row[_RESOLVED] and _is_later(when, row[_CHANGED], now):
                 changes.change(row, finding, when, skeleton, None)
     changes.save(session)
     return backfilled

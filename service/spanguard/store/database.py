@@ -27,8 +27,10 @@ _POSTGRES_DEFAULTS: Final = {
     "tcp_user_timeout": 15_000,
 }
 # A replica that freezes while it holds the lock must not stop the others for long.
+# Nothing may outlast a transaction, since a pooler may then hand the session to another client.
 _POSTGRES_SETUP: Final = (
-    "SET statement_timeout = '30s'; SET idle_in_transaction_session_timeout = '15s'; SET jit = off"
+    "SET LOCAL statement_timeout = '30s'; SET LOCAL idle_in_transaction_session_timeout = '15s';"
+    "SET LOCAL jit = off"
 )
 
 # Given the row that could not be inserted, returns what to set in the one that is there.
@@ -66,20 +68,27 @@ def _open_postgres(url: str) -> Any:
     except psycopg.ProgrammingError:
         raise StoreError("the driver does not accept the URL or one of its parameters") from None
     options: dict[str, Any] = _POSTGRES_DEFAULTS | given
-    connection = psycopg.connect(**options)
-    connection.execute(_POSTGRES_SETUP)
-    connection.commit()
-    return connection
+    # A prepared statement belongs to the session too.
+    return psycopg.connect(**options, prepare_threshold=None)
 
 
 @lru_cache(maxsize=256)
 def _insert_text(dialect: sa.Dialect, table: sa.Table, merge: Merge | None, rows: int) -> str:
     statement = (sqlite if dialect.name == "sqlite" else postgresql).insert(table)
+    if dialect.name != "sqlite":
+        # One array for each column, since a statement for each row would be planned for each row.
+        arrays = ", ".join(f"?::{column.type.compile(dialect)}[]" for column in table.c)
+        select: sa.Select[Any] = sa.select(sa.text("*")).select_from(sa.text(f"unnest({arrays})"))
+        statement = statement.from_select(table.c.keys(), select)
     if merge is not None:
         key, values = list(table.primary_key), merge(statement.excluded)
         statement = statement.on_conflict_do_update(index_elements=key, set_=values)
+    text = str(statement.compile(dialect=dialect))
+    if dialect.name != "sqlite":
+        # A binary parameter, whose % SQLAlchemy would have escaped.
+        return text.replace("?", "%b")
     one = f"({', '.join('?' * len(table.c))})"
-    return str(statement.compile(dialect=dialect)).replace(one, ", ".join([one] * rows))
+    return text.replace(one, ", ".join([one] * rows))
 
 
 def _array(values: Collection[int]) -> sa.ColumnElement[Any]:
@@ -129,7 +138,7 @@ class Session:
         connection = self._connection
         if rows and not self._sqlite:
             text = _insert_text(connection.dialect, table, merge, 1)
-            connection.exec_driver_sql(text, list(map(tuple, rows)))
+            connection.exec_driver_sql(text, tuple(map(list, zip(*rows, strict=True))))
             return
         # SQLite's executemany gives up the GIL for each row, and beside a busy event loop waits
         # milliseconds to get it back. So each statement holds many rows.
@@ -139,6 +148,11 @@ class Session:
             text = _insert_text(connection.dialect, table, merge, count)
             connection.exec_driver_sql(text, tuple(chain.from_iterable(rows[done : done + count])))
             done += count
+
+    def server_time(self) -> float:
+        """PostgreSQL's clock, in seconds since the epoch."""
+        query = "SELECT extract(epoch FROM clock_timestamp())"
+        return float(self._connection.exec_driver_sql(query).scalar_one())
 
     def bytes_used(self) -> int:
         """What counts against the data folder, free pages aside."""
@@ -211,8 +225,9 @@ class Database:
         with self._engine.begin() as connection:
             if self.path is not None:
                 connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
-            elif not write:
-                connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            else:
+                snapshot = "" if write else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;"
+                connection.exec_driver_sql(snapshot + _POSTGRES_SETUP)
             yield connection
 
     def _cause(self, error: Exception) -> str:

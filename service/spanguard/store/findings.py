@@ -13,6 +13,7 @@ from spanguard.store.database import Database, log_allowance, replace
 from spanguard.store.journal import Entry, decode_entries
 from spanguard.store.location import Location
 from spanguard.store.records import (
+    HOUR,
     SECOND,
     Credit,
     Detail,
@@ -37,11 +38,13 @@ class Store:
         limits: Limits,
         replica: int,
         clock: Callable[[], float] = time.time,
+        monotonic: Callable[[], float] = time.monotonic,
     ) -> None:
         self.database = Database(location, limits.size)
         self._limits = limits
         self._replica = replica
         self._clock = clock
+        self._expiry = retention.ExpiryClock(monotonic)
         self._step = log_allowance(limits.size) // _LOG_PER_FINDING
 
     def _now(self) -> int:
@@ -61,7 +64,7 @@ class Store:
         for entries in self._batches(journal_rows):
             with self.database.writing() as session:
                 now = self._now()
-                if closed := changes.apply(session, entries):
+                if closed := changes.apply(session, entries, now):
                     counters.credit(session, self._replica, credited, closed, now)
                 crowded = retention.evict(session, self._limits, now, self._step)
             self.database.shrink()
@@ -98,7 +101,7 @@ class Store:
         """Do a step of what the limits ask for. Return whether there is more to do."""
         with self.database.writing() as session:
             limits, now = self._limits, self._now()
-            more = retention.expire(session, limits, now, self._step)
+            more = retention.expire(session, limits, self._expiry, now, self._step)
             more = more or retention.evict(session, limits, now, self._step)
         self.database.shrink()
         return more
@@ -121,7 +124,9 @@ class Store:
         """Be the one replica that backfills, for so long. Zero ends the lease."""
         with self.database.writing() as session:
             head, now = session.head, self._now()
-            free = head["backfill_replica"] == self._replica or head["backfill_until"] <= now
+            # A lease that reaches further was taken by a clock that was ahead.
+            held = now < head["backfill_until"] < now + HOUR
+            free = head["backfill_replica"] == self._replica or not held
             if free:
                 head["backfill_replica"] = self._replica
                 head["backfill_until"] = now + round(seconds * SECOND) if seconds else 0

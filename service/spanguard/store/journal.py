@@ -24,6 +24,8 @@ _MAX_UNSAVED: Final = 8 * 2**20
 # Reading a row takes the event loop about as long as reading this many bytes.
 _LEAST_ROW: Final = 4096
 _ALL_TIME: Final = 2**40
+# If the clock is set back by more seconds than this, the entries' times go back with it.
+_MAX_LEAD: Final = 60
 
 
 class Bone(Struct, array_like=True, gc=False):
@@ -126,6 +128,8 @@ class Journal:
             self.append(entry)
 
     def append(self, entry: Entry) -> None:
+        if self._latest > entry.wall_time + _MAX_LEAD:
+            self._latest = 0.0
         # The store tells a replayed entry from a new one by its time, to the microsecond.
         entry.wall_time = self._latest = max(entry.wall_time, self._latest + 2e-6)
         encoded = encode(entry)

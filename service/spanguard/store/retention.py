@@ -1,10 +1,12 @@
 """Removes the oldest findings once they are too old, too many or too large."""
 
+from collections.abc import Callable
+
 import sqlalchemy as sa
 
 from spanguard.store.blocks import BLOCK_BITS
-from spanguard.store.database import Session, log_allowance
-from spanguard.store.records import HOUR, Limits
+from spanguard.store.database import Session, log_allowance, replace
+from spanguard.store.records import HOUR, SECOND, Limits
 from spanguard.store.schema import (
     BUCKET_BITS,
     blocks,
@@ -20,6 +22,35 @@ from spanguard.store.schema import (
 
 # Hourly counters may take about a quarter of a SQLite store.
 _BYTES_PER_HOUR = 4 * 256
+# The row of `replicas` that holds the time of `ExpiryClock`. No replica has this id.
+_CLOCK_ROW = 0
+
+
+class ExpiryClock:
+    """The time by which old data is deleted, which a wrong wall clock cannot advance.
+
+    A clock that has jumped ahead looks the same as a long downtime. So this one follows the wall
+    clock at no more than twice the speed of real time, and is kept in the store over restarts.
+    """
+
+    def __init__(self, monotonic: Callable[[], float]) -> None:
+        self._monotonic = monotonic
+        self._time, self._read_at = 0, monotonic()
+
+    def advance(self, session: Session, now: int) -> int:
+        before, self._read_at = self._read_at, self._monotonic()
+        own = self._time + round(2 * (self._read_at - before) * SECOND)
+        stored = sa.select(replicas.c.seen).where(replicas.c.replica == _CLOCK_ROW)
+        starts = (
+            sa.select(findings.c.seen).where(findings.c.number == session.head["first"]),
+            sa.select(sa.func.min(hours.c.hour)),
+        )
+        # The time before the oldest data can be skipped, since nothing expires in it.
+        found = [session.execute(query).scalar() for query in starts]
+        oldest = min(filter(None, found), default=now)
+        self._time = min(now, max(own, session.execute(stored).scalar() or 0, oldest))
+        session.insert(replicas, [(_CLOCK_ROW, self._time, b"")], replace)
+        return self._time
 
 
 def evict(session: Session, limits: Limits, now: int, most: int) -> bool:
@@ -44,12 +75,17 @@ def evict(session: Session, limits: Limits, now: int, most: int) -> bool:
     return excess > most or used > room
 
 
-def expire(session: Session, limits: Limits, now: int, most: int) -> bool:
+def expire(session: Session, limits: Limits, clock: ExpiryClock, now: int, most: int) -> bool:
     """Remove up to `most` findings, and all else, past the retention. Return whether more are."""
-    head, cutoff = session.head, now - limits.retention
+    head, cutoff = session.head, clock.advance(session, now) - limits.retention
     end = min(head["next"], head["first"] + most)
-    kept = sa.select(findings.c.number).where(findings.c.number < end, findings.c.seen >= cutoff)
-    first = session.execute(kept.order_by(findings.c.number).limit(1)).scalar()
+    earliest = findings.select().order_by(findings.c.number).limit(1)
+    kept = earliest.where(findings.c.number < end, findings.c.seen >= cutoff)
+    # Findings that are dated in the future expire with the next one that is not.
+    dated = session.execute(earliest.where(findings.c.seen <= now)).first()
+    if dated is not None and dated.seen < cutoff:
+        kept = kept.where(findings.c.number > dated.number)
+    first = session.execute(kept).scalar()
     _remove_before(session, end if first is None else first)
     for table in (gaps, replicas, credits):
         session.execute(table.delete().where(table.c.seen < cutoff))

@@ -66,7 +66,7 @@ rollups: Final = _table(
 # When a finding was last counted without being stored.
 gaps: Final = _table("gaps", "kind severity", "seen", "kind severity")
 hours: Final = _table("hours", "hour agent", "hour agent", "content", clustered=True)
-# The counters of each replica, as far as `hours` includes them.
+# The counters of each replica, as far as `hours` includes them; and the expiry clock.
 replicas: Final = _table("replicas", "replica", "replica seen", "totals")
 credits: Final = _table("credits", "replica number", "replica number seen", "findings")
 
