@@ -271,9 +271,9 @@ def test_a_broker_that_is_away_causes_no_copies_in_the_other_partitions(tmp_path
         second.terminate()
         send(ports, "grpc", body := plain_spans("GET /", 55))
         wait_until(lambda: arrived(hop) & ids(body), 30, "the first broker's share")
-        # With the exporter's defaults, the first copy would come within 12.5 s.
-        until = time.monotonic() + 13
-        wait_until(lambda: max(arrived(hop).values()) > 1 or time.monotonic() > until, interval=0.2)
+        # With the exporter's defaults, the first copy comes within 18 s.
+        until = time.monotonic() + 18
+        wait_until(lambda: max(arrived(hop).values()) > 1 or time.monotonic() > until, 30)
         assert not arrived(hop) >= ids(body)
         second.start()
         wait_until(lambda: arrived(hop) >= ids(body), 90, "the second broker's share")
