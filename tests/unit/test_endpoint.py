@@ -2,8 +2,9 @@
 
 import pytest
 
-from spanguard.forward.endpoint import Endpoint, endpoint_for, passed_headers
+from spanguard.forward.endpoint import Endpoint, endpoint_for, endpoints_for, passed_headers
 from spanguard.otlp.signals import LOGS, TRACES
+from spanguard.otlp.tenants import Tenant
 from spanguard.settings.load import SettingError, load
 
 URL = "http://collector:4318"
@@ -147,6 +148,14 @@ def test_beside_forward_a_variable_that_names_the_hop_is_left_to_the_application
     assert endpoint(LOGS, flags, LOGS_ENDPOINT="http://127.0.0.1:4318/v1/logs").port == 9
     with pytest.raises(SettingError, match=r"--forward-logs: .* own listener"):
         endpoint(LOGS, flags | {"forward_logs": "http://127.0.0.1:4318"})
+
+
+def test_a_senders_credential_goes_to_the_traces_backend_only():
+    flags = {"forward": "http://langfuse", "forward_logs": URL, "pass_headers": "authorization"}
+    found = endpoints_for(load(flags | {"http_listen": "127.0.0.1:2"}, {}), {})
+    tenant = Tenant("", (("authorization", "secret"), ("x-project-name", "red")))
+    assert found[LOGS].headers_for(tenant) == {"x-project-name": "red"}
+    assert found[TRACES].headers_for(tenant) == dict(tenant.headers)
 
 
 def passed(**flags):

@@ -64,12 +64,29 @@ def test_span_names_that_are_names_stay(name):
     assert span_name(name, "") == name
 
 
-@pytest.mark.parametrize("name", ["Senior Data Researcher", "Ask coworker", "助手", "crew.v2"])
+@pytest.mark.parametrize(
+    "name", ["Senior Data Researcher", "Ask coworker", "助手", "crew.v2", "Sr. Analyst, EMEA"]
+)
 def test_declared_names_stay(name):
     assert (declared_name(f"{name}\n"), span_name(f"invoke_agent {name}", name)) == (
         name,
         f"invoke_agent {name}",
     )
+
+
+@pytest.mark.parametrize(
+    "text", ["Refund card 4111 1111 1111", "请为身份证号110101199003077777的用户退款"]
+)
+def test_prose_without_punctuation(text):
+    assert declared_name(text) == WITHHELD_NAME
+
+
+def test_a_tasks_text_as_an_entity_name():
+    attributes = {"traceloop.span.kind": "task", "traceloop.entity.name": "Refund Zoe"}
+    calls = chat(5, 300, calls=["c1"]), chat(505, 895, gets=["c1"])
+    rig = Rig()
+    rig.send(trace(span("Refund Zoe.task", 0, 900, *calls, attributes=attributes)))
+    assert b"zoe" not in kept(rig)
 
 
 def test_a_query_keeps_its_verb():

@@ -11,7 +11,7 @@ from spanguard.forward.outcome import Answer, Outcome
 from spanguard.otlp.signals import LOGS, METRICS, TRACES
 from spanguard.otlp.tenants import tenant_of
 from tests.support.rig import Rig
-from tests.support.shapes import one_call, span, trace
+from tests.support.shapes import one_call, request, span, trace
 from tests.support.wire import envelope, sized
 
 DELIVERED, LATER = Outcome(Answer.DELIVERED), Outcome(Answer.LATER)
@@ -322,10 +322,10 @@ def test_metrics_leave_oldest_first(tmp_path, outage, crash):
 def test_one_bad_metric_does_not_stop_the_others_for_good(answer):
     rig = Rig()
     rig.answer = lambda batch: Outcome(answer) if b"item000" in batch.body else DELIVERED
-    for number in range(3):
+    for number in range(15):
         rig.send(numbered(number), signal=METRICS)
-    rig.wait(300)
-    assert (order(rig), dropped(rig)) == ([1, 2], {"rejected": 1})
+        rig.wait(20)
+    assert (order(rig), dropped(rig)) == (list(range(1, 15)), {"rejected": 1})
 
 
 def test_a_signal_that_the_downstream_lacks_is_set_aside_within_its_bound(caplog):
@@ -372,3 +372,56 @@ def test_passed_headers_divide_batches_but_not_the_verdict(tmp_path):
     assert (rig.verdicts(), rig.raised(), len(rig.spans())) == ({"ok": 1}, [], 4)
     by_route = {queue.tenant: b"execute_tool search" in body for queue, body in rig.delivered}
     assert by_route == {routes[0]: False, routes[1]: True}
+
+
+def test_nothing_is_deleted_while_traces_have_no_endpoint_either():
+    rig = Rig(disk_limit="16MiB")
+    rig.answer = lambda batch: Outcome(Answer.UNSUPPORTED)
+    for number in range(20):
+        rig.send(numbered(number, size=100_000), signal=METRICS)
+        rig.send(spans(1))
+        rig.wait(3)
+    rig.answer = lambda batch: DELIVERED
+    rig.wait(20)
+    assert order(rig) == list(range(20))
+
+
+def test_metrics_that_wait_share_a_request():
+    rig = Rig()
+    for number in range(500):
+        rig.send(numbered(number), signal=METRICS)
+    rig.wait(1)
+    assert (order(rig), len(rig.delivered)) == (list(range(500)), 1)
+
+
+def test_no_metric_is_set_aside_while_only_empty_requests_pass():
+    rig = Rig()
+    rig.answer = lambda batch: Outcome(Answer.FAULT) if batch.body else DELIVERED
+    for number in range(60):
+        rig.send(numbered(number), signal=METRICS)
+        rig.wait(10)
+    rig.answer = lambda batch: DELIVERED
+    rig.wait(20)
+    assert (order(rig), dropped(rig)) == (list(range(60)), {})
+
+
+def test_blocked_spans_that_lead_a_batch_are_passed_at_once_and_cost_few_requests():
+    rig, attempts = Rig(), []
+    rig.answer = lambda batch: attempts.append(1) or firewall(batch)
+    for _ in range(2):
+        rig.send(request(spans(60, "<script>")) + request(spans(540)))
+    rig.wait(5)
+    rig.send(request(spans(60, "<script>")) + request(spans(540)))
+    rig.wait(5)
+    assert (len(rig.spans()), dropped(rig), len(attempts) < 2000) == (1620, {"rejected": 180}, True)
+
+
+@pytest.mark.parametrize("others_pass", [False, True])
+def test_a_senders_own_credential_is_given_up_on_only_while_others_pass(others_pass):
+    rig, void = Rig(), Outcome(Answer.LATER, unauthenticated=True)
+    rig.answer = lambda batch: void if batch.queue.tenant.headers or not others_pass else DELIVERED
+    rig.send(spans(2), tenant_of([], {"authorization": "expired"}, ["authorization"]))
+    for _ in range(6):
+        rig.send(spans(1))
+        rig.wait(60)
+    assert dropped(rig) == ({"rejected": 2} if others_pass else {})

@@ -291,13 +291,13 @@ def test_one_stuck_tenant_does_not_make_the_hop_unready(hop):
     rig.answer = lambda batch: Outcome(
         Answer.LATER if batch.queue.tenant.name else Answer.DELIVERED
     )
+    offer(rig, room, heavy(100))
     for _ in range(60):
-        offer(rig, room, heavy(100))
         with suppress(Unavailable):
             offer(rig, room, heavy(400_000), tenant("stuck"))
         rig.wait(1)
         room.measure()
-    assert (rig.flow()[0] < 100, room.exhausted) == (True, "")
+    assert (rig.flow()[0] < 40, room.exhausted) == (True, "")
 
 
 def test_a_hop_that_refuses_for_memory_says_so_until_it_has_room(hop, memory):

@@ -9,9 +9,11 @@ from typing import Final
 
 WITHHELD_NAME: Final = "[withheld]"
 
-# An attribute that is meant for a name may have a few words in any script, but no sentence.
-_DECLARED: Final = re.compile(
-    r"(?!.*(?:\.\s|\.$|\s.*\.task$))[^\s?!,;\"@=。，？！]+(?: [^\s?!,;\"@=。，？！]+){0,7}"  # noqa: RUF001
+# An attribute that is meant for a name may have a few words, but none of these signs of prose:
+# a sentence's end (unlike `Sr.`), an address, a long number, or long unspaced text.
+_PROSE: Final = re.compile(
+    r"[?!;\"@=\n\u3002\uff0c\uff1f\uff01]|\w{5}\.(?:\s|$)|\s.*\.task$|(?:\S+\s+){8}"
+    r"|(?:\s|[^ -~])\d[\d -]{6}|[\u0e00-\U0010ffff]{16}"
 )
 _MAX_DECLARED: Final = 100
 # A span's name has no such promise, so it must be an identifier, or an operation and its target.
@@ -26,8 +28,7 @@ _OPERATION: Final = re.compile(
 def declared_name(text: str) -> str:
     """Return an agent's or a tool's name, if that is what it is."""
     text = text.strip()
-    fits = not text or (len(text) <= _MAX_DECLARED and _DECLARED.fullmatch(text))
-    return text if fits else WITHHELD_NAME
+    return WITHHELD_NAME if len(text) > _MAX_DECLARED or _PROSE.search(text) else text
 
 
 @lru_cache(maxsize=8192)

@@ -1,6 +1,7 @@
 """Chooses what to send next, and acts on the downstream's answer. Nothing here awaits."""
 
 import logging
+import math
 from collections import defaultdict
 from typing import Final
 
@@ -16,6 +17,8 @@ from spanguard.otlp.signals import TRACES, Signal
 _MAX_REJECTIONS: Final = 128
 # If it passes where an item has just failed, the address and the credentials are not the cause.
 _EMPTY_REQUEST: Final = Part(b"", 0)
+# Nobody here can renew a sender's own credential, so its data waits only this long for it.
+_CREDENTIAL_PATIENCE: Final = 300.0
 _log = logging.getLogger(__name__)
 
 
@@ -26,6 +29,8 @@ class Delivery:
         self._concurrency = concurrency
         self._said_unsupported: set[Signal] = set()
         self._set_aside = 0
+        self._lacks_traces = False
+        self._delivered_at = -math.inf
 
     def take(self, queue: ExportQueue, now: float) -> Batch | None:
         """Return a batch whose `body` may be sent now. A failing queue sends one at a time."""
@@ -48,6 +53,7 @@ class Delivery:
         self.outbox.counts[f"attempts/{answer.value}"] += 1
         if outcome.try_smaller or answer is Answer.TOO_LARGE:
             self.sizes[queue.signal].shrink(len(batch.body), for_good=answer is Answer.TOO_LARGE)
+        self._note_support(queue, outcome)
         if batch.parts[0] is _EMPTY_REQUEST:
             batch.parts.popleft()
             if answer is Answer.DELIVERED:
@@ -59,9 +65,12 @@ class Delivery:
             self._rejected(batch, outcome, now)
         elif (answer is Answer.FAULT or answer is Answer.BLOCKED) and not outcome.retry_after:
             self._suspect(batch, outcome, now)
+        elif outcome.unauthenticated and self._credential_is_void(queue, now):
+            self._give_up(
+                queue, batch.parts.popleft(), f"{outcome.status} for its sender's credential"
+            )
+            self._go_on(batch, outcome, now)
         else:
-            if answer is Answer.UNSUPPORTED and queue.signal is not TRACES:
-                self._unsupported(queue, outcome)
             self._retry_later(batch, outcome, now)
 
     def _delivered(self, batch: Batch, outcome: Outcome, now: float) -> None:
@@ -69,10 +78,10 @@ class Delivery:
         if queue.failures:
             _log.info("the downstream takes %s again", queue)
         queue.failures = queue.rejections = 0
-        if queue.unsupported:
-            queue.unsupported = False
-            self._said_unsupported.discard(queue.signal)
-        queue.isolation.passed(batch.row_id, empty=False)
+        self._delivered_at = now
+        self._said_unsupported.discard(queue.signal)
+        # In an ordered queue, later items have joined those that failed before.
+        queue.isolation.passed(0 if queue.ordered and part.offset else batch.row_id, empty=False)
         self.sizes[queue.signal].passed(len(part.body))
         refused = min(outcome.refused_items, part.items)
         self.outbox.count(queue, "forwarded", part.items - refused)
@@ -107,16 +116,19 @@ class Delivery:
             self._halve(batch)
         else:
             batch.failed.append(batch.parts.popleft())
-            # A server whose database is down may still take an empty request.
-            if (blocked or queue.ordered) and queue.isolation.others_pass(batch.row_id, now):
-                batch.parts.appendleft(_EMPTY_REQUEST)
+            # Offenders come in runs. The last part is the largest, and the furthest away.
+            batch.parts.rotate(queue.isolation.stuck)
+            # A server whose database is down may still take an empty request, so not after a 500.
+            if blocked and queue.isolation.others_pass(batch.row_id):
+                if queue.isolation.stuck or not batch.parts:
+                    batch.parts.appendleft(_EMPTY_REQUEST)
         self._go_on(batch, outcome, now)
 
     def _go_on(self, batch: Batch, outcome: Outcome, now: float) -> None:
         """Queue a batch's next part or, if each has had its answer, decide on those that failed."""
         queue, row = batch.queue, batch.row_id
         if not batch.parts and batch.failed:
-            struck = queue.isolation.strike(row, now)
+            struck = queue.isolation.strike(row)
             if queue.isolation.convicts(row):
                 while batch.failed:
                     self._give_up(queue, batch.failed.pop(0), outcome.status)
@@ -162,9 +174,21 @@ class Delivery:
                 *(queue, outcome.status or "some keep failing"),
             )
 
-    def _unsupported(self, queue: ExportQueue, outcome: Outcome) -> None:
-        queue.unsupported = True
-        if queue.signal not in self._said_unsupported:
+    def _credential_is_void(self, queue: ExportQueue, now: float) -> bool:
+        long_refused = queue.failures > 0 and now > queue.failing_since + _CREDENTIAL_PATIENCE
+        others_pass = self._delivered_at > queue.failing_since
+        return long_refused and others_pass and "authorization" in dict(queue.tenant.headers)
+
+    def _note_support(self, queue: ExportQueue, outcome: Outcome) -> None:
+        """A downstream that has no endpoint for traces either is being redeployed, or misnamed."""
+        missing = outcome.answer is Answer.UNSUPPORTED
+        if queue.signal is TRACES:
+            self._lacks_traces = missing
+            for other in self.outbox.queues.values() if missing else ():
+                other.unsupported = False
+            return
+        queue.unsupported = missing and not self._lacks_traces
+        if queue.unsupported and queue.signal not in self._said_unsupported:
             self._said_unsupported.add(queue.signal)
             _log.warning(
                 "the downstream has no endpoint for %(signal)s (%(status)s). The latest are set "

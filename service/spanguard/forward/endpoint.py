@@ -4,10 +4,11 @@ import ipaddress
 import re
 import socket
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from spanguard.otlp.signals import TRACES, Signal
+from spanguard.otlp.signals import SIGNALS, TRACES, Signal
+from spanguard.otlp.tenants import Tenant
 from spanguard.settings.catalogue import ROUTING_HEADERS, Settings
 from spanguard.settings.load import SettingError
 from spanguard.settings.units import Address
@@ -37,6 +38,11 @@ class Endpoint:
     headers: tuple[tuple[str, str], ...] = field(repr=False)
     # The setting that named it.
     source: str = field(default="", compare=False)
+    # Senders' headers that are meant for the traces' backend, and not for this one.
+    withheld: frozenset[str] = frozenset()
+
+    def headers_for(self, tenant: Tenant) -> dict[str, str]:
+        return dict(self.headers) | {k: v for k, v in tenant.headers if k not in self.withheld}
 
     @property
     def authority(self) -> str:
@@ -73,6 +79,17 @@ def endpoint_for(
             f"{found.source}: {found.authority} is this hop's own listener ({listener}), so spans "
             "would go round for ever; give --forward the next hop's address"
         )
+    return found
+
+
+def endpoints_for(
+    settings: Settings, environment: Mapping[str, str]
+) -> dict[Signal, Endpoint | None]:
+    found = {signal: endpoint_for(signal, settings, environment) for signal in SIGNALS.values()}
+    withheld = frozenset(passed_headers(settings, None)).difference(ROUTING_HEADERS)
+    for signal, own in found.items():
+        if own and (traces := found[TRACES]) and own.authority != traces.authority:
+            found[signal] = replace(own, withheld=withheld)
     return found
 
 

@@ -8,19 +8,19 @@ from typing import Final
 
 from msgspec import Struct
 
-# How often an item must fail alone, with another request passing in between.
+# How often an item must fail alone, with another request passing in between. Fewer will do once
+# that has shown the downstream to be consistent.
 _STRIKES: Final = 8
-# A search that meets this many failures in a row is in an outage, and the next one has to wait.
-_MAX_STREAK: Final = 24
+_LATER_STRIKES: Final = 2
+# After this many failures in a row, a search moves on in the batch, and checks for an outage.
+_LONG_STREAK: Final = 12
+# After this many it is in one, and the next search has to wait.
+_MAX_STREAK: Final = 40
 _SEARCH_PAUSE: Final = 60.0
-# Where order is kept, no later batch can show that the downstream works. After this long, an
-# empty request is taken as proof instead.
-_ORDERED_PATIENCE: Final = 120.0
 _MAX_SUSPECTS: Final = 1024
 
 
 class _Suspect(Struct):
-    since: float
     # The queue's count of deliveries, with the requests that were in flight at the first failure.
     deliveries: int
     # Its count of passes at the last strike.
@@ -31,8 +31,8 @@ class _Suspect(Struct):
 class Isolation:
     """One export queue's evidence. Suspects are known by their row."""
 
-    def __init__(self, *, ordered: bool) -> None:
-        self._ordered = ordered
+    def __init__(self) -> None:
+        self._strikes = _STRIKES
         self._suspects: dict[int, _Suspect] = {}
         # Requests that succeeded: those with data, and those together with the empty ones.
         self._deliveries = self._passes = 0
@@ -49,39 +49,46 @@ class Isolation:
             self._deliveries += 1
             self._search_at = 0.0
             if row in self._suspects and self._suspects[row].strikes:
-                self._suspects.clear()
+                self._acquit()
+
+    @property
+    def stuck(self) -> bool:
+        return self._streak >= _LONG_STREAK
 
     def failed(self, row: int, in_flight: int, now: float) -> bool:
         """Return whether to go on searching."""
         if row not in self._suspects:
             if len(self._suspects) == _MAX_SUSPECTS:
                 del self._suspects[next(iter(self._suspects))]
-            self._suspects[row] = _Suspect(now, self._deliveries + in_flight, self._passes)
+            self._suspects[row] = _Suspect(self._deliveries + in_flight, self._passes)
         self._streak += 1
         if self._streak > _MAX_STREAK:
             self._streak, self._search_at = 0, now + _SEARCH_PAUSE
         return now >= self._search_at
 
-    def others_pass(self, row: int, now: float) -> bool:
+    def others_pass(self, row: int) -> bool:
         """Whether the downstream has taken data since a row first failed."""
         suspect = self._suspects.get(row)
-        return suspect is not None and (
-            self._deliveries > suspect.deliveries
-            or (self._ordered and now > suspect.since + _ORDERED_PATIENCE)
-        )
+        return suspect is not None and self._deliveries > suspect.deliveries
 
-    def strike(self, row: int, now: float) -> bool:
+    def strike(self, row: int) -> bool:
         """Each item left in a row has failed alone. Return whether that counts against them."""
-        if not self.others_pass(row, now) or self._suspects[row].passes == self._passes:
+        if not self.others_pass(row) or self._suspects[row].passes == self._passes:
             return False
         self._suspects[row].passes = self._passes
         self._suspects[row].strikes += 1
         return True
 
     def convicts(self, row: int) -> bool:
-        return row in self._suspects and self._suspects[row].strikes >= _STRIKES
+        if guilty := row in self._suspects and self._suspects[row].strikes >= self._strikes:
+            self._strikes = _LATER_STRIKES
+        return guilty
 
     def forget(self, row: int, *, delivered: bool) -> None:
         """A row that failed and then passed shows that failures are not about the data."""
         if self._suspects.pop(row, None) and delivered:
-            self._suspects.clear()
+            self._acquit()
+
+    def _acquit(self) -> None:
+        self._suspects.clear()
+        self._strikes = _STRIKES

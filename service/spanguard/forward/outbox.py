@@ -5,6 +5,7 @@ has to wait, or is sent in parts, gets a row in the outbox table, which frees th
 keeps its place and shrinks as parts are delivered. The hop's checkpoint commits the changes.
 """
 
+import logging
 from collections import Counter, deque
 from collections.abc import Callable
 from typing import Final
@@ -18,6 +19,8 @@ from spanguard.spool.database import Row, Spool
 from spanguard.window.held import Parcel, Receipt
 
 _WAIT_IN_MEMORY: Final = 2.0
+_JOIN_BELOW: Final = 2**20
+_log = logging.getLogger(__name__)
 
 
 class Outbox:
@@ -39,6 +42,7 @@ class Outbox:
         # The rows that the next checkpoint writes, or deletes (None), and their size.
         self._unsaved: dict[int, Row | None] = {}
         self._unsaved_size = 0
+        self._trimming = False
         for backlog in spool.backlogs("outbox"):
             queue = self.queue(backlog.signal, backlog.tenant)
             queue.stored_rows, queue.stored_items, queue.stored_size = backlog[2:]
@@ -104,12 +108,28 @@ class Outbox:
     def next_batch(self, queue: ExportQueue, now: float) -> Batch | None:
         if queue.started:
             return queue.started.popleft()
+        batch = self._untried(queue, 0 if queue.ordered else queue.cursor, now)
+        if batch is not None and queue.ordered and not queue.unsupported:
+            # One request at a time keeps the order, so each has to carry all that waits.
+            after = batch.row_id
+            while batch.size < _JOIN_BELOW or batch.parts[-1].offset + batch.parts[-1].items == 1:
+                if (later := self._untried(queue, after, now)) is None:
+                    break
+                after = later.row_id
+                last, size = batch.parts[-1], later.size
+                batch.parts.append(later.parts[0]._replace(offset=last.offset + last.items))
+                self.finish(later)
+                batch.size, self.memory = batch.size + size, self.memory + size
+            batch.parts = deque((batch.remainder(),))
+            self.save(batch)
+        return batch
+
+    def _untried(self, queue: ExportQueue, cursor: int, now: float) -> Batch | None:
         on_disk = queue.stored_rows > len(queue.loaded)
         if queue.fresh and not (queue.ordered and on_disk):
             return queue.fresh.popleft()
         # The cursor goes round, so that one batch that keeps failing holds up no other.
-        cursors = () if not on_disk else (0,) if queue.ordered else (queue.cursor, 0)
-        for after in cursors:
+        for after in (cursor, 0) if on_disk else ():
             if row := self._row_after(queue, after):
                 batch = self._batch(queue, Part(row.body, row.items), now)
                 batch.row, queue.cursor = row, row.id
@@ -131,7 +151,7 @@ class Outbox:
     def save(self, batch: Batch) -> None:
         """Make a batch's row hold just what is left of it."""
         queue, old = batch.queue, batch.row
-        body, items = batch.remainder()
+        body, items, _ = batch.remainder()
         self._release_inbox(batch)
         if old is not None:
             if old.items == items:
@@ -204,6 +224,9 @@ class Outbox:
             largest = max(queues, key=lambda queue: queue.stored_size)
             if (row := self._row_after(largest, 0)) is None:
                 return
+            if not self._trimming:
+                self._trimming = True
+                _log.info("the oldest %s that were set aside are deleted from now on", largest)
             self.count(largest, "dropped/rejected", row.items)
             self._delete(largest, row)
 

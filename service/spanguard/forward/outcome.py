@@ -32,6 +32,7 @@ class Outcome(NamedTuple):
     refused_items: int = 0
     # A timeout, a cut connection or a quota: a smaller batch may pass.
     try_smaller: bool = False
+    unauthenticated: bool = False
 
 
 def delivered(response: bytes) -> Outcome:

@@ -73,7 +73,7 @@ class GrpcSender:
 
     async def send(self, signal: Signal, tenant: Tenant, body: bytes) -> Outcome:
         # Metadata must be printable ASCII.
-        headers = dict(self._endpoint.headers + tenant.headers).items()
+        headers = self._endpoint.headers_for(tenant).items()
         metadata = tuple((name, quote(value, _PRINTABLE)) for name, value in headers)
         channel, timeout = self._channel, self._endpoint.timeout
         try:
@@ -114,7 +114,9 @@ def _failed(error: grpc.aio.AioRpcError) -> Outcome:
         status += f", {ascii(error.details())[1:-1][:300]}"
         if "ssl" in details or "tls" in details:
             status += "; use an http:// URL if the downstream has no TLS"
-    return Outcome(answer, status, delay or 0.0, try_smaller=try_smaller)
+    return Outcome(
+        answer, status, delay or 0.0, 0, try_smaller, code is grpc.StatusCode.UNAUTHENTICATED
+    )
 
 
 def _retry_delay(error: grpc.aio.AioRpcError) -> float | None:

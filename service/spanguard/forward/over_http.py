@@ -37,7 +37,6 @@ class HttpSender:
     def __init__(self, endpoint: Endpoint, tls: ssl.SSLContext | None) -> None:
         self._endpoint = endpoint
         self._headers = {"user-agent": f"spanguard/{__version__}", "content-type": _PROTOBUF}
-        self._headers |= dict(endpoint.headers)
         if endpoint.gzip:
             self._headers["content-encoding"] = "gzip"
         self._session = aiohttp.ClientSession(
@@ -52,7 +51,7 @@ class HttpSender:
             async with self._session.post(
                 self._endpoint.url,
                 data=gzip(body) if self._endpoint.gzip else body,
-                headers=self._headers | dict(tenant.headers),
+                headers=self._headers | self._endpoint.headers_for(tenant),
                 allow_redirects=False,
             ) as response:
                 content = b""
@@ -112,7 +111,9 @@ def _outcome(response: aiohttp.ClientResponse, content: bytes) -> Outcome:
         answer = Answer.TOO_LARGE
     hint = ", a redirect; give --forward the final URL" if 300 <= status < 400 else ""
     retry_after = _retry_after(response.headers.get("retry-after", ""))
-    return Outcome(answer, f"HTTP {status}{hint}", retry_after, try_smaller=status in _TIMEOUTS)
+    return Outcome(
+        answer, f"HTTP {status}{hint}", retry_after, 0, status in _TIMEOUTS, status == 401
+    )
 
 
 def _retry_after(header: str) -> float:

@@ -23,6 +23,8 @@ class Part(NamedTuple):
 
     body: bytes
     items: int
+    # How many of the batch's items came before these.
+    offset: int = 0
 
 
 class Batch(Struct, eq=False):
@@ -49,14 +51,16 @@ class Batch(Struct, eq=False):
     def remainder(self) -> Part:
         """Encoded requests merge by being joined."""
         parts = [*self.parts, *self.failed]
+        if self.queue.ordered:
+            parts.sort(key=lambda part: part.offset)
         return Part(b"".join([part.body for part in parts]), sum([part.items for part in parts]))
 
     def halve(self) -> None:
         """Replace the next part by its halves. Raises DecodeError."""
-        divided = halves(unpack(self.body)[0])
-        self.parts.popleft()
-        for bundles in reversed(divided):
-            self.parts.appendleft(Part(pack(bundles), sum(len(items) for _, items in bundles)))
+        first, second = halves(unpack(self.body)[0])
+        _, items, offset = self.parts.popleft()
+        self.parts.appendleft(Part(pack(second), items - items // 2, offset + items // 2))
+        self.parts.appendleft(Part(pack(first), items // 2, offset))
 
 
 class ExportQueue:
@@ -75,10 +79,10 @@ class ExportQueue:
         self.in_flight = 0
         # Backoffs, and rejections, since the last delivery.
         self.failures = self.rejections = 0
-        self.retry_at = 0.0
+        self.retry_at = self.failing_since = 0.0
         # Whether the downstream lacks this signal, so that its rows count as set aside.
         self.unsupported = False
-        self.isolation = Isolation(ordered=self.ordered)
+        self.isolation = Isolation()
 
     def __str__(self) -> str:
         return self.signal.name + (f" of tenant {self.tenant.name!r}" if self.tenant.name else "")
@@ -95,6 +99,7 @@ class ExportQueue:
     def back_off(self, retry_after: float, now: float) -> bool:
         """Return whether this is a new failure, not another request of the same attempt."""
         new = now >= self.retry_at
+        self.failing_since = self.failing_since if self.failures else now
         self.failures += new
         most = _MAX_WAIT if self.unsupported else _MAX_BACKOFF
         backoff = min(most, _FIRST_BACKOFF * 2 ** min(self.failures - 1, 16))

@@ -73,9 +73,7 @@ class Room:
         self._measured_at = self._trimmed_at = self._collected_at = pipeline.now
         # The limit that the hop has run into, until it has room to spare again.
         self.exhausted = ""
-        self._refused_tenant: Tenant | None = None
         self._refused_at = -math.inf
-        self._accepted_at: dict[Tenant, float] = {}
         self.measure()
 
     @property
@@ -91,12 +89,12 @@ class Room:
         if self._spare < pipeline.inbox.size:
             self._shed()
         self._measure_memory()
-        if self._refused_tenant is not None:
+        if self.exhausted:
             # No sender comes while the hop is not ready, so some may be giving up unseen.
             pipeline.refused()
-            disk = self._disk_allows(TRACES, self._refused_tenant, self._real.disk // 100)
-            if disk and self._memory_allows(0) and pipeline.now > self._refused_at + _RECOVERY:
-                self.exhausted, self._refused_tenant = "", None
+            roomy = self._disk_allows_anybody(self._real.disk // 100) and self._memory_allows(0)
+            if roomy and pipeline.now > self._refused_at + _RECOVERY:
+                self.exhausted = ""
 
     def _shed(self) -> None:
         self._pipeline.shed(self._pipeline.window.size * 3 // 4, _SHED_SPANS)
@@ -150,7 +148,7 @@ class Room:
             self._measure_memory(memory)
         if not self._memory_allows(memory):
             if not self._memory_allows(0):
-                self._exhaust("--memory-limit", tenant)
+                self._exhaust("--memory-limit")
             raise Unavailable("the hop is at its --memory-limit; try again shortly", "memory")
         if pipeline.observing:
             return
@@ -158,20 +156,21 @@ class Room:
             raise TooLarge(_NEVER.format("--disk-limit"))
         if not self._disk_allows(signal, tenant, size):
             limit = "--disk-limit" if self._real.disk == budget.disk else "the volume is full"
-            # While other tenants' spans still get in, the hop is of use.
-            others = (at for other, at in self._accepted_at.items() if other != tenant)
-            if signal is TRACES and max(others, default=-math.inf) < pipeline.now - _RECOVERY:
-                self._exhaust(limit, tenant)
+            if signal is TRACES and not self._disk_allows_anybody(
+                min(size, self._real.disk // 100)
+            ):
+                self._exhaust(limit)
             raise Unavailable(
                 f"the hop's disk has no room for more {signal.name} ({limit})", "disk"
             )
-        if signal is TRACES:
-            self._accepted_at[tenant] = pipeline.now
 
-    def _exhaust(self, limit: str, tenant: Tenant) -> None:
+    def _exhaust(self, limit: str) -> None:
         if not self._pipeline.observing:
-            self.exhausted, self._refused_tenant = limit, tenant
-            self._refused_at = self._pipeline.now
+            self.exhausted, self._refused_at = limit, self._pipeline.now
+
+    def _disk_allows_anybody(self, size: int) -> bool:
+        """Whether any tenant that has sent to this hop would get in."""
+        return any(self._disk_allows(TRACES, tenant, size) for tenant in self._tenants)
 
     def _disk_allows(self, signal: Signal, tenant: Tenant, size: int) -> bool:
         queue = self._pipeline.outbox.queues.get((signal, tenant))
@@ -212,6 +211,5 @@ class Room:
         waiting = {tenant for _, tenant in self._pipeline.outbox.queues}
         recent = self._pipeline.now - _TENANT_IDLE
         self._tenants = {t: at for t, at in self._tenants.items() if at > recent or t in waiting}
-        self._accepted_at = {t: at for t, at in self._accepted_at.items() if at > recent}
         if len(self._tenants) >= self._max_tenants:
             raise Unavailable(f"the hop has {self._max_tenants} tenants (--max-tenants)", "tenants")

@@ -16,7 +16,7 @@ from spanguard import __version__
 from spanguard.admin.app import admin_app
 from spanguard.fleet.courier import Courier
 from spanguard.forward import tls
-from spanguard.forward.endpoint import endpoint_for, passed_headers
+from spanguard.forward.endpoint import endpoints_for, passed_headers
 from spanguard.hop.engine import Engine
 from spanguard.hop.room import Room, tune_allocator
 from spanguard.hop.rules import RuleWatcher
@@ -69,7 +69,7 @@ class Server:
         self.settings = settings
         self.on_ready: Callable[[], None] | None = None
         self._config = config
-        self._endpoints = {s: endpoint_for(s, settings, environment) for s in SIGNALS.values()}
+        self._endpoints = endpoints_for(settings, environment)
         self._passed_headers = passed_headers(settings, self._endpoints[TRACES])
         self._stop = asyncio.Event()
 
@@ -147,7 +147,9 @@ class Server:
             await keeper.stop()
             if not self._folder.spool.exists():
                 raise FolderError(f"{self._folder.spool} was deleted while the hop ran")
-            _log.info("stopped; %d spans stay in the spool", held(engine.pipeline.counts, "traces"))
+            spans, *relayed = (held(engine.pipeline.counts, name) for name in SIGNALS)
+            others = f", and {sum(relayed)} log records and metrics" if any(relayed) else ""
+            _log.info("stopped; %d spans stay in the spool%s", spans, others)
 
     def _open(self, stack: AsyncExitStack) -> Engine:
         settings = self.settings

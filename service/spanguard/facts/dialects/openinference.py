@@ -60,7 +60,7 @@ def _read(span: Span, attributes: Attributes, fact: Fact) -> None:
     fact.traits |= SETTLED_ROLE
     if fact.origin.scope.endswith(".openai_agents") and (role == AGENT or role == STEP):
         # This instrumentation names a span after its agent or workflow, which may be several words.
-        fact.label = fact.name
+        fact.label = fact.name if fact.name.count(" ") < 3 else ""
     if role == TOOL:
         fact.label = text(attributes, "tool.name")
         fact.call_id = (

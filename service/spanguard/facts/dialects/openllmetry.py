@@ -4,6 +4,7 @@ from spanguard.facts.dialects import Dialect
 from spanguard.facts.flattened import nodes_under
 from spanguard.facts.messages import Node, finish_trait, input_of, output_of
 from spanguard.facts.model import AGENT, DROPPED, MODEL, SETTLED_ROLE, STEP, TOOL, Fact
+from spanguard.facts.names import span_name
 from spanguard.facts.values import Attributes, text, value
 from spanguard_proto.view_pb2 import Span
 
@@ -35,7 +36,9 @@ def _read(span: Span, attributes: Attributes, fact: Fact) -> None:
     if role is not None and "gen_ai.operation.name" not in attributes:
         fact.role = role
         fact.traits |= SETTLED_ROLE
-        fact.label = fact.label or text(attributes, "traceloop.entity.name")
+        entity = text(attributes, "traceloop.entity.name")
+        # Except on a tool, it repeats the span's name, and is as likely to be a task's text.
+        fact.label = fact.label or (entity if role == TOOL else span_name(entity, ""))
 
 
 def _read_output(attributes: Attributes, fact: Fact) -> None:
