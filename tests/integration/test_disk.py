@@ -52,7 +52,7 @@ def send_until_refused(hop, taken):
 
 def expect_recovery(hop, sink, taken):
     spans = heavy()
-    hop.wait_until(lambda: post(hop, spans).status_code == 200 and hop.is_ready())
+    hop.wait_until(lambda: hop.is_ready() and post(hop, spans).status_code == 200)
     hop.wait_until(lambda: hop.metric("spanguard_spans_held") == 0, 40)
     assert ids(sink.spans()) == ids(taken + spans)
     assert hop.metric("spanguard_spool_damaged_total") == 0

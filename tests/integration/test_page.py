@@ -21,6 +21,8 @@ QUIET = (
 QUICK = ("--settle", "100ms", "--grace", "500ms")
 BACKEND = "https://traces.example/trace/"
 MARKUP = "<img src=x onerror=alert(1)>&\"'#?"
+# As much of it as passes for a name.
+NAME = "<img>&'#"
 MANY = 55
 AGENTS = 9
 
@@ -78,9 +80,9 @@ def hop(tmp_path_factory):
         send(hop, one_call(spanned=False, call="c5"), tool(305, 500, "c5"), service="threads")
         lost = [one_call(spanned=False, call=f"call-{n}") for n in range(MANY)]
         send(hop, *lost, one_call(call="c6"), service="busy")
-        steps = (chat(5, 300, calls=[f"{MARKUP}:{MARKUP}"]), chat(505, 895, gets=[MARKUP]))
-        marked_up = span(MARKUP, 0, 900, agent(0, 900, *steps, name=MARKUP))
-        send(hop, marked_up, one_call(call="c7", name=MARKUP), service=MARKUP)
+        steps = (chat(5, 300, calls=[f"{MARKUP}:{NAME}"]), chat(505, 895, gets=[MARKUP]))
+        marked_up = span("<img>", 0, 900, agent(0, 900, *steps, name=NAME))
+        send(hop, marked_up, one_call(call="c7", name=NAME), service=MARKUP)
         send(hop, one_call(call="c8"), service="threads")
         queries = [span(f"query {n}", n, n + 1) for n in range(40)]
         send(hop, agent(0, 600, *queries, tool(300, 1000, "c9")), service="long")
@@ -179,15 +181,15 @@ def test_span_text_stays_text_and_fits_a_narrow_screen(browser, hop):
             assert page.locator("main img").count() == 0
             assert page.evaluate("() => document.documentElement.scrollWidth <= innerWidth")
 
-        name = page.get_by_role("link", name=f"{MARKUP} / {MARKUP}")
+        name = page.get_by_role("link", name=f"{MARKUP} / {NAME}")
         expect(name).to_be_visible()
         check()
         name.click()
         expect(page.get_by_label("Service")).to_have_value(MARKUP)
         check()
         page.get_by_role("link", name="Open this finding").click()
-        expect(page.locator(".message")).to_contain_text(MARKUP)
-        names = [MARKUP, f"invoke_agent {MARKUP}", "chat model", MARKUP, "chat model"]
+        expect(page.locator(".message")).to_contain_text(NAME)
+        names = ["<img>", f"invoke_agent {NAME}", "chat model", NAME, "chat model"]
         expect(page.get_by_role("rowheader")).to_have_text(names)
         check()
 

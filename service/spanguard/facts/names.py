@@ -20,7 +20,7 @@ _MAX_DECLARED: Final = 100
 _IDENTIFIER: Final = re.compile(r"[\w.:/{}()<>*$#+-]{1,128}", re.ASCII)
 _OPERATION: Final = re.compile(
     r"[a-z]+(?:[_/.][a-z]+)+|(?i:chat|embeddings|retrieval|step|turn|tool|http|get|post|put|patch"
-    r"|delete|head|options|select|insert|update|send|publish|receive|process|create)"
+    r"|delete|head|options|query|select|insert|update|send|publish|receive|process|create)"
 )
 
 
