@@ -4,8 +4,8 @@ BIN := $(VENV)/bin
 PYTHON ?= python3 python3.11 python3.12 python3.13 python3.14 python3.15 python
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # Generated code refuses a protobuf runtime older than its generator, so this version sets the
-# lower bound on protobuf in pyproject.toml.
-PROTOC_VERSION := 1.76.0
+# lower bound on protobuf in packages/sdk/pyproject.toml.
+PROTOC_VERSION := 1.65.5
 PROTOC := $(VENV)/protoc-$(PROTOC_VERSION)
 
 .PHONY: help run demo test lint test-integration test-backends test-image chaos bench generate constraints setup
@@ -23,13 +23,14 @@ demo: $(VENV)/.installed ## Start the hop with simulated agents
 test: setup ## Run the unit tests
 	$(BIN)/python -m pytest $(ARGS)
 
-lint: setup ## Check style and types
+lint: setup ## Check style, types and layers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 test-integration: setup ## Run the tests that start real servers
-	$(BIN)/python -m pytest -o testpaths=tests/integration $(ARGS)
+	$(BIN)/python -m pytest -o testpaths=tests/integration -n 2 --dist loadfile $(ARGS)
 
 test-backends: setup ## Run the tests against Jaeger and Phoenix, which take minutes to install
 	$(BIN)/python -m pytest -o testpaths=tests/backends $(ARGS)

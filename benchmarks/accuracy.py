@@ -10,15 +10,14 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing
-from copy import deepcopy
 from functools import cache
 
 from benchmarks.faults import Case, cases_of
-from spanguard.checks.policy import Policy
-from spanguard.offline.audit import Audit
+from spanguard.model.policy import Policy
+from spanguard.offline.checker import BatchChecker
 from spanguard.otlp.json_codec import to_protobuf
 from spanguard.otlp.signals import LOGS, TRACES
-from spanguard.validate.traces import parse_traces
+from spanguard.otlp.validation import parse_traces
 from tests.support.captures import captures
 
 COLUMNS = (
@@ -41,13 +40,17 @@ _CAUGHT_BY = {
 _ABSENCES = {"tool_span_lost", "tool_span_unconfirmed"}
 
 
-def _judge(texts: list[str], knowledge=None):
-    with closing(Audit(Policy(), knowledge)) as audit:
+def _judge(texts: list[str], learnt=None):
+    """Return the findings, and what the detector has learnt."""
+    with closing(BatchChecker(Policy())) as checker:
+        if learnt:
+            checker.detector.restore(learnt, (), 0)
         for text in texts:
             signal = LOGS if text.startswith('{"resourceLogs"') else TRACES
             body = to_protobuf(signal, text.encode())[0]
-            audit.add(body if signal is LOGS else parse_traces(body))
-        return [f for judged in audit.results() for f in judged.report.findings], audit.knowledge
+            checker.add(body if signal is LOGS else parse_traces(body))
+        found = [f for _, judged in checker.results() for f in judged.raised]
+        return found, checker.detector.snapshot(0, complete=True).values
 
 
 @cache
@@ -80,7 +83,7 @@ def results(archive: str, groups=COLUMNS) -> Iterator[tuple[Case, str, bool]]:
     for capture in captures(archive):
         for case in (case for case in cases_of(capture) if case.group in groups):
             texts = [json.dumps(request) for request in case.requests]
-            warm = deepcopy(_history(archive, capture.stack))
+            warm = _history(archive, capture.stack)
             cold, warm = (_passes(case, _judge(texts, known)[0]) for known in (None, warm))
             yield from ((case, column, cold[column] and warm[column]) for column in cold)
 

@@ -22,8 +22,9 @@ from benchmarks import report
 from benchmarks.load import offer
 from benchmarks.measure import once_idle
 from benchmarks.rows import ROWS
-from tests.support.processes import Hop, free_port, http
-from tests.support.shapes import agent, request, trace
+from tests.support.processes import Hop, free_port
+from tests.support.senders import post
+from tests.support.shapes import Shape, agent, chat, missing, new_id, request, tool, trace
 from tests.support.sink import CountingSink
 from tests.support.traffic import Replay, synthetic
 
@@ -155,17 +156,50 @@ def metrics(folder: Path) -> Iterator[Line]:
     for cap in (500, 5000):
         with Hop(folder / str(cap), "--mode", "observe", "--max-agents", str(cap)) as hop:
             runs = [sent for n in range(cap + 10) for sent in trace(agent(0, 9, name=f"agent-{n}"))]
-            headers = {"content-type": "application/x-protobuf"}
-            http.post(
-                hop.url("http/protobuf") + "/v1/traces", content=request(runs), headers=headers
-            )
+            post(hop, request(runs))
             hop.wait_until(lambda hop=hop: b'agent="_other"' in hop.get("/metrics").content)
             once_idle(hop)
             figures.append(_median(partial(hop.get, "/metrics")) * 1000)
     yield "`/metrics` at the cap of 500 agents", "ms", *figures
 
 
-CORNERS = {corner.__name__: corner for corner in (start, latency, restart, check, metrics)}
+def _add_runs(hop: Hop, trace_ids: list[bytes], numbers: range, at_once: int) -> float:
+    """Add runs to each trace, and return the CPU seconds until all have their verdicts."""
+    parents = [replace(missing(), id=trace_id[:8]) for trace_id in trace_ids]
+    before, judged = once_idle(hop), hop.metric("spanguard_runs_total")
+    for first in numbers[::at_once]:
+        spans = []
+        for parent, trace_id in zip(parents, trace_ids, strict=True):
+            parent.children = [_run(n * 1000) for n in range(first, first + at_once)]
+            spans += trace(parent, trace_id=trace_id)
+        post(hop, request(spans)).raise_for_status()
+        time.sleep(0.3)
+    time.sleep(5)
+    used = hop.cpu_seconds() - before
+    judged += len(numbers) * len(trace_ids)
+    hop.wait_until(lambda: hop.metric("spanguard_runs_total", verdict="ok") == judged)
+    return used
+
+
+def _run(at: int) -> Shape:
+    call = f"call_{new_id(12).hex()}"
+    turns = chat(at + 5, at + 300, calls=[call]), chat(at + 505, at + 895, gets=[call])
+    return agent(at, at + 900, *turns, tool(at + 305, at + 500, call))
+
+
+def long_traces(folder: Path) -> Iterator[Line]:
+    figures = []
+    for held in (0, 2000, 20_000):
+        flags = "--mode", "observe", "--settle", "100ms", "--grace", "200ms"
+        with Hop(folder / str(held), *flags) as hop:
+            trace_ids = [new_id(16) for _ in range(5)]
+            _add_runs(hop, trace_ids, range(held), 200)
+            figures.append(_add_runs(hop, trace_ids, range(held, held + 15), 1) * 1000)
+    yield "CPU for 75 runs in five new traces", "ms", figures[0], None
+    yield "The same in traces that hold 2,000 runs each", "ms", *figures[1:]
+
+
+CORNERS = {c.__name__: c for c in (start, latency, restart, check, metrics, long_traces)}
 
 
 def _figure(value: float, unit: str) -> str:

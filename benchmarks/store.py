@@ -16,27 +16,30 @@ from pathlib import Path
 from msgspec import structs
 
 from benchmarks.report import hardware
-from spanguard.checks.catalogue import DETACHED, LOST, TRUNCATED, UNCONFIRMED
-from spanguard.hop.budget import Budget
+from spanguard.model.kinds import DETACHED, LOST, TRUNCATED, UNCONFIRMED
+from spanguard.server.budget import Budget
 from spanguard.settings.catalogue import Settings
+from spanguard.settings.units import Size
 from spanguard.store.findings import Store
-from spanguard.store.journal import Bone, Entry, encode
+from spanguard.store.journal import JournalEntry, SpanOutline, encode
 from spanguard.store.location import postgres_url
-from spanguard.store.records import HOUR, SECOND, Filters, Limits, Totals
+from spanguard.store.records import HOUR, SECOND, Filters, Limits, Totals, to_record
 from tests.support.processes import Hop
 from tests.support.rig import findings
 from tests.support.shapes import one_call, trace
 
 TARGET_MS = 200
+# A quarter of this has room for the findings.
+DISK_LIMIT = "8GiB"
 AGENTS, TOOLS, VERSIONS, DAYS = 100, 5, 3, 6
 _BATCH = 2000
 _KINDS = (LOST,) * 7 + (DETACHED, TRUNCATED, UNCONFIRMED)
 
 
-def _entries(count: int, now: float) -> Iterator[Entry]:
+def _entries(count: int, now: float) -> Iterator[JournalEntry]:
     """One finding per trace of five spans, with random ids and times; one in 50 is resolved."""
     chance = random.Random(0)
-    (model,) = findings(trace(one_call(spanned=False)))
+    (model,) = map(to_record, findings(trace(one_call(spanned=False))))
     for number in range(count):
         when = now - DAYS * 86400 * (1 - number / count)
         agent, kind = chance.randrange(AGENTS), chance.choice(_KINDS)
@@ -61,22 +64,23 @@ def _entries(count: int, now: float) -> Iterator[Entry]:
             evidence=model.evidence | gap,
             service_version=f"1.{number * VERSIONS // count}",
         )
-        bones = [
-            Bone(ids[0], b"", "POST /chat", "other", at[0], at[9], "", ""),
-            Bone(ids[1], ids[0], f"invoke_agent agent-{agent}", "agent", at[1], at[8], "", ""),
-            Bone(ids[2], ids[1], "chat model", "model", at[4], at[5], "model", ""),
-            Bone(ids[3], ids[1], "GET /session", "other", at[2], at[3], "", ""),
-            Bone(ids[4], ids[1], "chat model", "model", at[6], at[7], "model", ""),
+        outlines = [
+            SpanOutline(ids[0], b"", "POST /chat", "other", at[0], at[9], "", ""),
+            SpanOutline(
+                ids[1], ids[0], f"invoke_agent agent-{agent}", "agent", at[1], at[8], "", ""
+            ),
+            SpanOutline(ids[2], ids[1], "chat model", "model", at[4], at[5], "model", ""),
+            SpanOutline(ids[3], ids[1], "GET /session", "other", at[2], at[3], "", ""),
+            SpanOutline(ids[4], ids[1], "chat model", "model", at[6], at[7], "model", ""),
         ]
-        started = [at[1] // 10**9] * 2
-        yield Entry(when, [finding], [], encode(bones), 5, *started)
+        yield JournalEntry(when, [finding], [], encode(outlines), 5)
         if number % 50 == 0:
-            yield Entry(when + 0.001, [], [(finding, "late_span")], encode(bones), 5, *started)
+            yield JournalEntry(when + 0.001, [], [(finding, "late_span")], encode(outlines), 5)
 
 
 def fill(data: Path, url: str | None, count: int) -> None:
     settings, now = Settings(), time.time()
-    budget = Budget(settings.memory_limit, settings.disk_limit)
+    budget = Budget(settings.memory_limit, Size.parse(DISK_LIMIT))
     limits = Limits(round(settings.retention * SECOND), count, budget.findings)
     clock = [now]
     store = Store(postgres_url(url) if url else data / "findings.db", limits, 1, lambda: clock[0])
@@ -85,7 +89,7 @@ def fill(data: Path, url: str | None, count: int) -> None:
     # As in the hop.
     gc.freeze()
     gc.set_threshold(20_000, 20, 100)
-    batch: list[Entry] = []
+    batch: list[JournalEntry] = []
     raised = 0
     for entry in _entries(count + count // 10, now):
         batch.append(entry)
@@ -100,6 +104,10 @@ def fill(data: Path, url: str | None, count: int) -> None:
         counts = dict.fromkeys(("runs/ok/", "runs/violated/", "matched", "lost"), hour + 1.0)
         totals: Totals = {(f"service-{n // 4}", f"agent-{n}"): counts for n in range(AGENTS)}
         store.record_totals(totals, {})
+    before = time.perf_counter()
+    clock[0] = now
+    store.enforce_limits()
+    print(f"Checking the limits: {(time.perf_counter() - before) * 1000:.0f} ms")
     size = sum(path.stat().st_size for path in data.iterdir())
     groups = store.summary(Filters(), count).groups
     stored = sum(group.open + group.resolved for group in groups)
@@ -112,7 +120,7 @@ def fill(data: Path, url: str | None, count: int) -> None:
     )
     print(f"Stored: {stored:,} findings in {len(groups):,} groups")
     if not url:
-        print(f"On disk, with the log: {size / 2**20:.0f} MiB")
+        print(f"On disk, with the log: {size / 2**20:.0f} MiB, {size // stored} bytes a finding")
 
 
 def measure(hop: Hop) -> bool:
@@ -167,7 +175,8 @@ def main() -> int:
     print(hardware())
     with tempfile.TemporaryDirectory() as folder:
         flags = ("--store", arguments.store) if arguments.store else ()
-        hop = Hop(Path(folder), "--max-findings", str(arguments.findings), *flags)
+        limits = ("--max-findings", str(arguments.findings), "--disk-limit", DISK_LIMIT)
+        hop = Hop(Path(folder), *limits, *flags)
         hop.data_dir.mkdir()
         fill(hop.data_dir, arguments.store, arguments.findings)
         with hop:

@@ -3,10 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from spanguard.checks.catalogue import KINDS, REASONS
+from spanguard.checks.invariants import INVARIANTS
+from spanguard.checks.rules import LOSS_RULES, ORPHAN_RULES
+from spanguard.detector import CAUSES
 from spanguard.metrics import catalogue as metrics
+from spanguard.model.kinds import KINDS, REASONS
 from spanguard.settings.catalogue import CheckSettings
-from spanguard.settings.load import PREFIX, Entry, entries
+from spanguard.settings.load import PREFIX, Setting, entries
 
 FOLDER = Path(__file__).resolve().parents[1] / "docs" / "reference"
 
@@ -22,7 +25,7 @@ def _codes(words: Iterable[object]) -> str:
     return ", ".join(f"`{word}`" for word in words)
 
 
-def _setting(entry: Entry) -> tuple[str, ...]:
+def _setting(entry: Setting) -> tuple[str, ...]:
     kind = getattr(entry.type, "__name__", "").lower()
     value = _codes(entry.choices) or {"str": "text", "int": "number", "tuple": "list"}.get(
         kind, kind
@@ -104,12 +107,37 @@ def _checks() -> Iterator[str]:
     yield "## Inconclusive runs"
     yield "The reason is the `reason` label of `spanguard_runs_total`."
     yield _table(("Reason", "What to do"), ((f"`{name}`", fix) for name, fix in REASONS.items()))
+    yield "## Ingest gaps"
+    yield "Why the hop may have missed spans: the `cause` label of `spanguard_held_back_total`."
+    yield _table(("Cause", "Meaning"), ((f"`{name}`", says) for name, says in CAUSES.items()))
+
+
+def _rules() -> Iterator[str]:
+    yield "# Invariants and rules"
+    yield (
+        "Each invariant of a run holds, fails or is unseen, and only a failure is diagnosed.\n"
+        "`spanguard check --explain` shows them, with the rule that decided each call."
+    )
+    yield _table(("Invariant", "Says"), ((f"`{i.id}`", i.statement) for i in INVARIANTS))
+    for title, start, rules in (
+        ("A call", "Because", LOSS_RULES),
+        ("A tool span without a run", "The span", ORPHAN_RULES),
+    ):
+        yield f"## {title}"
+        yield "The first row that applies decides, and is the finding's `evidence.rule`."
+        rows = ((f"`{rule.id}`", rule.outcome, rule.explanation) for rule in rules)
+        yield _table(("Rule", "Outcome", start), rows)
 
 
 def pages() -> dict[Path, str]:
     made = {}
-    for name, blocks in {"settings": _settings, "metrics": _metrics, "checks": _checks}.items():
-        notice = f"<!-- Made by `make generate` from service/spanguard/{name}/catalogue.py. -->"
+    for name, blocks in {
+        "settings": _settings,
+        "metrics": _metrics,
+        "checks": _checks,
+        "rules": _rules,
+    }.items():
+        notice = "<!-- Made by `make generate`; see tools/reference.py. -->"
         made[FOLDER / f"{name}.md"] = "\n\n".join((notice, *blocks())) + "\n"
     return made
 

@@ -15,7 +15,7 @@ route:
       group_interval: 1h
       repeat_interval: 3d
 
-# No trouble of the hop silences a loss page: the hop already leaves out the runs that it touched.
+# No alert about the hop silences a loss page: the hop already leaves out the runs that it touched.
 inhibit_rules:
   # One fault in one agent gives one notification.
   - source_matchers: ['alertname="SpanguardToolSpanLoss"']

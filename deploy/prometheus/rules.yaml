@@ -54,7 +54,7 @@ groups:
               or label_replace(
                 sum without (verdict, reason) (
                   spanguard_runs_total{reason=~"hop_trouble|check_failed"}),
-                "what", "troubled_runs", "", "")
+                "what", "held_back_runs", "", "")
               or label_replace(
                 sum without (kind, severity) (
                   spanguard_findings_total{kind="agent_truncated", severity="error"}),
@@ -314,14 +314,14 @@ groups:
       - alert: SpanguardRunsInconclusive
         expr: |
           max without (window) (
-            (sum by (window) (spanguard:events:increase{what="troubled_runs", window="1h"}) >= 10)
+            (sum by (window) (spanguard:events:increase{what="held_back_runs", window="1h"}) >= 10)
             / sum by (window) (spanguard:events:increase{what="runs"}) > 0.05
           )
-          and on () sum(spanguard:events:increase{what="troubled_runs", window="30m"}) > 0
+          and on () sum(spanguard:events:increase{what="held_back_runs", window="30m"}) > 0
         for: 35m
         labels: {severity: ticket}
         annotations:
-          summary: spanguard's own trouble keeps it from judging runs.
+          summary: spanguard may itself have missed spans, so it cannot judge runs.
           description: >-
             {{ humanizePercentage $value }} of the last hour's runs are inconclusive because the hop
             refused requests, restarted, reached a limit or failed in a check.

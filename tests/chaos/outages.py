@@ -35,7 +35,7 @@ def outage(trial: Trial) -> None:
         trial.say("drained under load", f"{left:,} spans in {time.monotonic() - began:.0f} s")
         stop()
         trial.expect(not bed.sender.failures, "the sender notices nothing")
-        bed.audit()
+        bed.checker()
 
 
 def _fill(bed: Bed, **shape) -> None:
@@ -63,7 +63,7 @@ def full(trial: Trial) -> None:
             bed.downstream.start()
             bed.hop.start(120)
             trial.say("restart with a full spool", f"{time.monotonic() - began:.1f} s")
-            bed.audit(every_run=False)
+            bed.checker(every_run=False)
 
 
 def files(trial: Trial) -> None:
@@ -106,4 +106,4 @@ def soak(trial: Trial) -> None:
             trial.say(f"{name} by sixth, MiB", " ".join(f"{size / MIB:.1f}" for size in sixths))
             # A few seconds are all warm-up.
             trial.expect(trial.short or sixths[5] <= sixths[2] * 1.05, f"{name} stays flat")
-        bed.audit()
+        bed.checker()

@@ -45,7 +45,7 @@ def overload(trial: Trial) -> None:
             trial.say("offered", f"{bed.sender.offered / seconds:,.0f} spans/s")
             trial.say("taken", f"{len(bed.sender.acknowledged) / seconds:,.0f} spans/s")
             stop()
-            bed.audit(every_run=False)
+            bed.checker(every_run=False)
 
 
 def endless(trial: Trial) -> None:
@@ -58,7 +58,7 @@ def endless(trial: Trial) -> None:
                 (True, trial.pick(200_000, 5000)),
             ):
                 bed.send(loads.endless_trace(trial.rng, count, genai=genai))
-            bed.audit(every_run=False)
+            bed.checker(every_run=False)
 
 
 def singles(trial: Trial) -> None:
@@ -69,7 +69,7 @@ def singles(trial: Trial) -> None:
             for genai, parents in itertools.product((False, True), repeat=2):
                 count = trial.pick(1_000_000, 15_000 if genai else 80_000)
                 bed.send(loads.one_span_traces(trial.rng, count, genai=genai, parents=parents))
-            bed.audit(every_run=False, true_findings="parent_missing")
+            bed.checker(every_run=False, true_findings="parent_missing")
 
 
 def large(trial: Trial) -> None:
@@ -83,4 +83,4 @@ def large(trial: Trial) -> None:
             bed.send(loads.mixed(trial.rng, laps.__next__, **shape))
             tiny = trial.pick(memory * 120, 10_000)
             bed.send(loads.one_span_traces(trial.rng, tiny, genai=True, parents=False, each=tiny))
-            bed.audit(every_run=False)
+            bed.checker(every_run=False)

@@ -71,7 +71,7 @@ def kills(trial: Trial) -> None:
         stop = bed.flow(RATE)
         _kill_repeatedly(trial, bed.hop, bed.sender, compare_counters)
         stop()
-        bed.audit()
+        bed.checker()
         trial.expect(not fallen, f"no counter falls back {sorted(fallen)}")
         trial.expect(not bed.count("spool_damaged_total"), "a crash does not damage the spool")
 
@@ -108,7 +108,7 @@ def stops(trial: Trial) -> None:
             bed.hop.start(120)
         stop()
         trial.say("stops", times)
-        trial.expect(not bed.audit(), "a clean stop sends nothing twice")
+        trial.expect(not bed.checker(), "a clean stop sends nothing twice")
 
 
 def freeze(trial: Trial) -> None:
@@ -124,4 +124,4 @@ def freeze(trial: Trial) -> None:
             bed.hop.send_signal(signal.SIGCONT)
         _await_traffic(trial, bed.sender)
         stop()
-        bed.audit()
+        bed.checker()

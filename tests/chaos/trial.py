@@ -170,7 +170,7 @@ class Bed:
         self.wait_for(lambda: self.sender.idle, "the sender to finish")
         self.wait_for(lambda: not self.count("spans_held"), "the hop to deliver what it holds")
 
-    def audit(self, *, every_run: bool = True, true_findings: str = "") -> int:
+    def checker(self, *, every_run: bool = True, true_findings: str = "") -> int:
         """Check the promises that hold in every scenario, and return the number of duplicates.
 
         `true_findings` is a kind that the traffic deserves.

@@ -12,7 +12,7 @@ import atheris
 from platformdirs import user_cache_path
 
 with atheris.instrument_imports(include=["spanguard"]):
-    from spanguard.facts.dialects import known
+    from spanguard.dialects import known
     from tests.fuzz.targets import TARGETS
 
     known()

@@ -9,7 +9,7 @@ from random import Random
 import msgspec
 from google.protobuf.message import DecodeError
 
-from spanguard.facts.dialects import known
+from spanguard.dialects import known
 from spanguard.otlp.signals import LOGS, TRACES
 from tests.support import wire
 from tests.support.shapes import any_value

@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import msgspec
 
-from spanguard.hop.pipeline import Request, validated
+from spanguard.dialects.reader import reader_for
 from spanguard.otlp.envelopes import pack
 from spanguard.otlp.errors import Refusal
 from spanguard.otlp.json_codec import to_json, to_protobuf
+from spanguard.otlp.requests import sound_body
 from spanguard.otlp.signals import LOGS, SIGNALS, TRACES
 from spanguard.otlp.tenants import NO_TENANT
-from spanguard.validate.others import sound_body
-from spanguard.validate.traces import parse_traces
+from spanguard.otlp.validation import parse_traces
+from spanguard.server.pipeline import Request, validated
 from tests.fuzz import mutations
 from tests.support.captures import captures
 from tests.support.rig import Rig, reports
@@ -46,7 +47,7 @@ class Target(NamedTuple):
 def _forwarded(request: Request) -> bytes:
     if request.traces is None:
         return request.body
-    return pack((group.source.envelope, group.spans) for group in request.traces.groups)
+    return pack((group.envelope, group.spans) for group in request.traces.scopes)
 
 
 def read_json(data: bytes) -> None:
@@ -65,12 +66,12 @@ def read_view(data: bytes) -> None:
             continue
         whole = signal.request.FromString(_forwarded(request))
         if request.traces is not None:
-            groups = request.traces.groups
-            facts = [group.source.read(raw) for group in groups for raw in group.spans]
+            groups = request.traces.scopes
+            summaries = [reader_for(group).read(raw) for group in groups for raw in group.spans]
             places = [place.trace_id for group in groups for place in group.places]
-            ids = zip(places, (fact.id for fact in facts), strict=True)
+            ids = zip(places, (summary.id for summary in summaries), strict=True)
             assert sorted(ids) == sorted((s.trace_id, s.span_id) for s in spans_of(whole))
-            assert request.items == len(facts)
+            assert request.items == len(summaries)
 
 
 def judge(data: bytes) -> None:
@@ -81,14 +82,14 @@ def judge(data: bytes) -> None:
     except (Refusal, msgspec.DecodeError):
         return
     for report in reports(traces.body, logs=[logs]):
-        msgspec.json.encode(report.findings)
+        msgspec.json.encode(report.raised)
     rig = Rig(settle="1s", grace="1s", max_hold="2s", remember="2s")
     with closing(rig.spool):
         rig.send(traces.body)
         rig.send(logs, signal=LOGS)
         rig.wait(8, checkpoints=False)
         rig.pipeline.checkpoint()
-        assert rig.pipeline.examiner.failures == 0
+        assert rig.pipeline.counts["check_failures"] == 0
         assert rig.flow() == (traces.count, traces.count, 0)
 
 

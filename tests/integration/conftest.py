@@ -1,4 +1,5 @@
 import random
+import time
 
 import pytest
 
@@ -17,4 +18,6 @@ def sink():
 def played():
     """Each of the demo's scenarios, played once through the SDK and not yet exported."""
     agents = Agents(random.Random(0))
-    return [agents.play(scenario) for scenario in HEALTHY | BROKEN]
+    # A run that began before a test's hop would be inconclusive.
+    later = time.time_ns() + 3600 * 10**9
+    return [agents.play(scenario, later) for scenario in HEALTHY | BROKEN]

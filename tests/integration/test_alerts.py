@@ -3,14 +3,15 @@
 import json
 import random
 import sys
+import time
 from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 
-from spanguard.checks.catalogue import LOST
 from spanguard.demo.agents import Agents
 from spanguard.demo.scenarios import BROKEN, HEALTHY
+from spanguard.model.kinds import LOST
 from tests.support.processes import Hop, http
 from tests.support.prometheus import ALERTMANAGER, Alertmanager, Prometheus, Webhook
 from tests.support.rig import marks
@@ -22,9 +23,9 @@ LOSS = {"alertname": "SpanguardToolSpanLoss", "service_name": "support", "agent"
 
 def play_faulty_agents(hop):
     """All at once, so that Prometheus's first sample of the agent is already above zero."""
-    agents = Agents(random.Random(0))
+    agents, now = Agents(random.Random(0)), time.time_ns()
     losing = [scenario for scenario in BROKEN if scenario.fault is LOST]
-    played = [agents.play(scenario) for scenario in [*HEALTHY, *losing * LOST_CALLS]]
+    played = [agents.play(scenario, now) for scenario in [*HEALTHY, *losing * LOST_CALLS]]
     exporter = OTLPSpanExporter(hop.url("http/protobuf") + "/v1/traces")
     exporter.export([span for one in played for span in one.spans])
     exporter.shutdown()

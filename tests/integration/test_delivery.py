@@ -10,9 +10,9 @@ import pytest
 from aiohttp import web
 
 from spanguard import __version__
-from spanguard.forward.dispatcher import sender_for
-from spanguard.forward.endpoint import endpoint_for
-from spanguard.forward.outcome import Answer
+from spanguard.export.dispatcher import sender_for
+from spanguard.export.endpoint import endpoint_for
+from spanguard.export.outcome import Answer
 from spanguard.otlp.signals import TRACES
 from spanguard.otlp.tenants import NO_TENANT
 from spanguard.settings.load import load

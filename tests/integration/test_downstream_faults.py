@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from spanguard.forward import tls
-from spanguard.forward.outcome import Answer
+from spanguard.export import tls
+from spanguard.export.outcome import Answer
 from tests.integration.test_delivery import answered_with, attempt, forwarding, names, transports
 from tests.support.processes import LOOPBACK, Hop, free_port, http
 from tests.support.proxy import Relay

@@ -15,8 +15,8 @@ import psycopg
 import pytest
 import sqlalchemy as sa
 
-from spanguard.fleet.board import Board
-from spanguard.fleet.rounds import Bulletin, Round
+from spanguard.detector import SyncMessage, SyncRequest
+from spanguard.fleet.tables import FleetTables
 from spanguard.store.database import Database
 from spanguard.store.location import postgres_url
 from spanguard.store.schema import members
@@ -25,6 +25,7 @@ from tests.support.processes import Hop, http, wait_until
 from tests.support.rig import marks
 from tests.support.shapes import call_id, one_call, request, trace
 from tests.unit.test_store import TestOnAnyDatabase, clock, open_store  # noqa: F401
+from tests.unit.test_store_migration import TestMigration, version_1  # noqa: F401
 
 QUICK = ("--settle", "0.1s", "--grace", "0.3s")
 RESOLVED = "spanguard_findings_resolved_total"
@@ -138,7 +139,9 @@ def test_a_backfill_adds_one_span_and_resolves_once(hop_in, sink, remember):
         (finding,) = stored(hop)
         assert (finding["status"], finding["resolved_by"]) == ("resolved", "backfill")
         skeleton = hop.get(f"/api/findings/{finding['id']}").json()["skeleton"]
-        assert [bone["span_id"] for bone in skeleton if bone["call_id"]] == [span.span_id.hex()]
+        assert [outline["span_id"] for outline in skeleton if outline["call_id"]] == [
+            span.span_id.hex()
+        ]
         assert hop.metric(RESOLVED) == hop.metric(RESOLVED, by="backfill") == 1
         assert hop.metric("spanguard_findings_total") == 1
 
@@ -204,7 +207,7 @@ def test_a_damaged_or_locked_store_stops_nothing_and_catches_up(hop_in, sink):
 def test_stores_that_start_together_make_the_schema_once(open_store):  # noqa: F811
     stores = [open_store(replica=number) for number in range(6)]
     with ThreadPoolExecutor(6) as pool:
-        assert list(pool.map(lambda store: store.tidy(), stores)) == [False] * 6
+        assert list(pool.map(lambda store: store.enforce_limits(), stores)) == [False] * 6
 
 
 def test_any_replica_serves_and_backfills_the_fleet(hop_in, place, sink):
@@ -255,10 +258,12 @@ def test_the_fleet_goes_by_the_clock_of_postgres(place):
         for replica, ahead in ((1, 0), (2, 8 * 86400)):
             with mock.patch("time.time", return_value=time.time() + ahead):
                 # Loaded anew, in case it keeps the clock that it finds.
-                board = runpy.run_path(inspect.getfile(Board))["Board"](database, replica, 60)
-                reply = board.exchange(Round(None, 0, {}, Bulletin(), []), ())
+                tables = runpy.run_path(inspect.getfile(FleetTables))["FleetTables"](
+                    database, replica, 60
+                )
+                reply = tables.exchange(SyncRequest(None, 0, {}, SyncMessage(), [], (), True))
         with database.reading() as session:
-            seen = session.execute(sa.select(members.c.seen)).scalars().all()
+            seen = session.execute(sa.select(members.c.last_seen)).scalars().all()
     assert (reply.answered, reply.gone) == ([0], 0)
     assert [at / 10**6 for at in seen] == [pytest.approx(time.time(), abs=60)] * 2
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from spanguard.fleet.member import PATIENCE
+from spanguard.detector.fleet.member import ANSWER_TIMEOUT
 from spanguard.settings.load import load
 from tests.integration.test_deploy import CHART, FORWARD, collector_version, rendered
 from tests.support.prometheus import DEPLOY, read
@@ -20,7 +20,7 @@ def test_a_fleet_has_volumes_a_budget_and_time_to_drain(tmp_path):
     assert [variable["name"] for variable in hop["env"]] == ["SPANGUARD_STORE"]
     settings = load(read(CHART / "values.yaml")["settings"], {})
     delay = int(hop["lifecycle"]["preStop"]["exec"]["command"][1])
-    assert settings.grace + PATIENCE < delay
+    assert settings.grace + ANSWER_TIMEOUT < delay
     assert delay + settings.drain_timeout + 15 < pod["terminationGracePeriodSeconds"]
     assert spec["serviceName"] in (DEPLOY / "collector/fleet-balancer.yaml").read_text()
 

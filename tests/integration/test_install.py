@@ -1,12 +1,14 @@
-"""Installed outside the checkout, with only its declared dependencies, the commands work.
+"""Installed outside the checkout, with only its declared dependencies, each distribution works.
 
-Nothing is pinned here, so these tests get the versions that a user gets today.
+Only protobuf is ever pinned here, so these tests get the versions that a user gets today.
 """
 
 import json
 import shutil
 import subprocess
 import sys
+import venv
+from zipfile import ZipFile
 
 import pytest
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -14,9 +16,70 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 
 from tests.support.processes import REPOSITORY, Hop
 
+APPLICATION = """
+import pytest
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from spanguard.sdk import SpanguardProcessor, ToolSpanLossError, agent_run
 
-def run(*command, cwd):
+def start_a_tool_early(provider=None):
+    tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "early"}
+    tracer = trace.get_tracer("app", tracer_provider=provider)
+    with agent_run("helper", tracer_provider=provider):
+        tracer.start_span("execute_tool early", attributes=tool, start_time=1).end()
+
+def test_guard():
+    provider = TracerProvider()
+    with pytest.raises(ToolSpanLossError) as raised:
+        with agent_run("helper", strict=True, tracer_provider=provider) as run:
+            run.declare([("search", "c1"), ("search", "c2")])
+            run.bind(str, tool="search", call_id="c1")()
+    assert raised.value.call_ids == ["c2"]
+
+def test_processor():
+    found, provider = [], TracerProvider()
+    provider.add_span_processor(SpanguardProcessor(found.append))
+    start_a_tool_early(provider)
+    provider.shutdown()
+    assert [finding.kind for finding in found] == ["child_before_parent"]
+
+def test_fixture(spanguard):
+    spanguard.expect("child_before_parent")
+    start_a_tool_early()
+
+def test_repair():
+    from opentelemetry.proto.trace.v1.trace_pb2 import Span
+    from spanguard.otlp.repair import repaired
+    broken = Span(events=[{"name": "~"}]).SerializeToString().replace(b"~", b"\\xff")
+    assert Span.FromString(repaired(Span, broken)).events[0].name == "\\ufffd"
+"""
+
+
+def run(*command, cwd=None):
     return subprocess.run(command, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def pip(*arguments):
+    """Run pip for the test's environment, which is quicker to make without a pip of its own."""
+    return run(sys.executable, "-m", "pip", "--python", "venv", *arguments)
+
+
+def install(*packages):
+    pip("install", "--quiet", "--no-compile", *packages)
+
+
+def run_application():
+    assert "4 passed" in run("venv/bin/python", "-m", "pytest", "-Werror", "test_app.py")
+
+
+@pytest.fixture
+def scripts(tmp_path, monkeypatch):
+    """Change to a folder with an application and an empty environment. Return the latter's bin."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    (tmp_path / "test_app.py").write_text(APPLICATION)
+    venv.create("venv", symlinks=True)
+    return tmp_path / "venv" / "bin"
 
 
 @pytest.fixture
@@ -46,13 +109,32 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
+def test_the_sdk_alone_is_small_and_works_on_protobuf_5(scripts, source):
+    install(f"{git_url(source)}#subdirectory=packages/sdk", "protobuf==5.*")
+    shutil.rmtree(source)
+    names = {path.name.partition("-")[0] for path in scripts.parent.rglob("*.dist-info")}
+    assert {"spanguard_sdk", "protobuf"} <= names
+    assert len(names) <= 15, names
+    install("pytest")
+    run_application()
+
+
+def test_the_distributions_share_no_file_so_the_sdk_outlasts_the_hop(scripts, source):
+    wheels = wheel(source / "packages/sdk"), wheel(source)
+    sdk, full = (set(ZipFile(path).namelist()) for path in wheels)
+    assert sdk.isdisjoint(full)
+    # The hop's own dependencies are slow to install, and the SDK needs none of them.
+    install(wheels[0], "pytest")
+    install("--no-deps", wheels[1])
+    run(scripts / "python", "-c", "import spanguard.server")
+    run_application()
+    pip("uninstall", "--yes", "spanguard")
+    run_application()
+
+
 @pytest.mark.parametrize("package", [wheel, git_url])
-def test_serve_and_check_work_once_installed(tmp_path, monkeypatch, source, played, package):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("PYTHONPATH", raising=False)
-    scripts = tmp_path / "venv" / "bin"
-    run(sys.executable, "-m", "venv", scripts.parent, cwd=tmp_path)
-    run(scripts / "pip", "install", "--quiet", "--no-compile", package(source), cwd=tmp_path)
+def test_serve_and_check_work_once_installed(tmp_path, scripts, source, played, package):
+    install(package(source))
     shutil.rmtree(source)
     (site,) = scripts.parent.glob("lib/*/site-packages")
     (record,) = site.glob("spanguard-*.dist-info/RECORD")
@@ -77,5 +159,5 @@ def test_serve_and_check_work_once_installed(tmp_path, monkeypatch, source, play
     assert found == {
         (one.scenario.fault.name, one.trace_id) for one in played if one.scenario.fault
     }
-    # The demo is the only command that imports the SDK.
+    # The demo is the only command that imports OpenTelemetry's SDK.
     run(scripts / "python", "-c", "import spanguard.cli.demo", cwd=tmp_path)

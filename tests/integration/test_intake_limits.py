@@ -1,7 +1,13 @@
-"""Large, oversize and slow requests, and observe mode, which never pushes back."""
+"""Large, oversize and slow requests, and observe mode, which never pushes back.
+
+These tests also guard the hop's use of library internals. Those of oversize and cancelled gRPC
+calls fail if grpcio changes its debug message, and those of slow HTTP clients if uvicorn changes
+its protocol class.
+"""
 
 import gzip
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -110,6 +116,16 @@ def test_a_slow_http_client_is_disconnected(hop, pieces, answer):
     assert until_closed(hop, *pieces)[:12] == answer
 
 
+def test_header_limits_apply_to_each_request_and_not_to_an_idle_connection(hop):
+    with socket.create_connection((LOOPBACK, hop.http_port), timeout=15) as connection:
+        connection.sendall(HEAD + b"Content-Length: 0\r\n\r\n")
+        assert connection.recv(65536).startswith(b"HTTP/1.1 200")
+        # Longer than --client-timeout.
+        time.sleep(1.3)
+        connection.sendall(HEAD + b"X: " + b"x" * 66_000)
+        assert connection.recv(65536).startswith(b"HTTP/1.1 400")
+
+
 def test_stalled_grpc_senders_time_out_and_hold_up_nobody(hop):
     with Http2(hop) as connection:
         for _ in range(3):
@@ -119,7 +135,7 @@ def test_stalled_grpc_senders_time_out_and_hold_up_nobody(hop):
         assert connection.status() == grpc.StatusCode.UNAVAILABLE.value[0]
 
 
-def test_cancelled_calls_and_refusals_that_held_no_evidence_blind_no_check(tmp_path):
+def test_cancelled_calls_and_refusals_that_held_no_evidence_hold_back_no_finding(tmp_path):
     with Hop(tmp_path, *QUICK, "--max-request-size", "1MiB", "--max-tenants", "1") as hop:
         with Http2(hop) as connection:
             for end in (connection.frames.reset_stream, connection.frames.end_stream, int):

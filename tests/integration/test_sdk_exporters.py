@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from platformdirs import user_cache_path
 
-from spanguard.facts.values import plain
+from spanguard.dialects.parsing.values import plain
 from tests.support.processes import Hop
 from tests.support.senders import TRANSPORTS
 from tests.support.sink import Sink

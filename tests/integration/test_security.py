@@ -11,7 +11,7 @@ import pytest
 import trustme
 from starlette.responses import PlainTextResponse
 
-from spanguard.admin.access import MAX_BODY, Access
+from spanguard.server.admin.access import MAX_BODY, Access
 from spanguard.settings.load import load
 from tests.support.collector import Collector
 from tests.support.processes import LOOPBACK, Hop, OtlpPorts, http

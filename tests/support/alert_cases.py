@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from spanguard.metrics.exposition import Snapshot, expose
+from spanguard.metrics.exposition import Scrape, expose
 from spanguard.metrics.tally import AgentCounts
 
 HOUR, DAY, GIB = 60, 1440, 2**30
@@ -24,7 +24,7 @@ NAMES = {
     "late": ("findings_resolved_total", {"kind": "tool_span_unconfirmed", "by": "late_span"}),
     "runs": ("runs_total", {"verdict": "ok"}),
     "blind_runs": ("runs_total", {"reason": "content_off"}),
-    "troubled_runs": ("runs_total", {"reason": "hop_trouble"}),
+    "held_back_runs": ("runs_total", {"reason": "hop_trouble"}),
     "truncated": ("findings_total", {"kind": "agent_truncated"}),
     "orphaned": ("findings_total", {"kind": "tool_span_orphaned"}),
     "adopted": ("findings_resolved_total", {"kind": "tool_span_orphaned", "by": "reclassified"}),
@@ -75,7 +75,7 @@ class Target:
         gauges = {"disk_free_bytes": GIB, "disk_used_bytes": GIB / 4, "backlog_bytes": 0}
         gauges |= {"oldest_held_span_age_seconds": 0, "fleet_oldest_wait_seconds": 0}
         agents, samples = [AgentCounts(*who, since=since * 60)], {who: sample} if sample else {}
-        self._text = expose(Snapshot(mode, Counter(), gauges, agents, samples), "")[0].decode()
+        self._text = expose(Scrape(mode, Counter(), gauges, agents, samples, {}), "")[0].decode()
 
     def series(self, minutes: range) -> Iterator[tuple[str, dict, list[float | None]]]:
         up = [float(m not in self._down) if m in self._listed else None for m in minutes]
@@ -234,8 +234,8 @@ CASES = {
         ),
     ],
     "SpanguardRunsInconclusive": [
-        fires("lasting trouble", 45, Target(runs=BUSY, troubled_runs=steady(20))),
-        quiet("one restart", 39, Target(runs=steady(1), troubled_runs=burst(200, 10))),
+        fires("a lasting gap", 45, Target(runs=BUSY, held_back_runs=steady(20))),
+        quiet("one restart", 39, Target(runs=steady(1), held_back_runs=burst(200, 10))),
         quiet("content off", 45, Target(blind_runs=BUSY)),
     ],
     "SpanguardDown": [

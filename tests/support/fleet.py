@@ -6,8 +6,8 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from spanguard.fleet.board import Board
-from spanguard.fleet.courier import ROUND_EVERY, member_for, retention
+from spanguard.fleet.tables import FleetTables
+from spanguard.server.sync_loop import ROUND_EVERY, retention
 from spanguard.store import schema
 from spanguard.store.database import Database
 from tests.support.rig import Rig
@@ -20,6 +20,7 @@ class Replica(Rig):
 
     def __init__(self, fleet: "Fleet", number: int, folder: Path | None, **settings) -> None:
         self.cut_off = self.down = False
+        self.memory = 2**24
         self._fleet, self._number = fleet, number
         super().__init__(folder, **settings)
         # Long after the spans' own times, so that no downtime touches them.
@@ -28,8 +29,9 @@ class Replica(Rig):
     def _start(self) -> None:
         super()._start()
         fleet = self._fleet
-        self.member = member_for(self.pipeline, self.settings, self._number)
-        self.board = Board(
+        self.detector = self.pipeline.detector
+        self.detector.join_fleet(self._number, self.memory, self.pipeline.now)
+        self.tables = FleetTables(
             fleet.database,
             self._number,
             retention(self.settings),
@@ -38,13 +40,10 @@ class Replica(Rig):
         )
 
     def round(self, *, leaving: bool = False) -> None:
-        member, now = self.member, self.pipeline.now
-        sent = member.prepare(now, stopping=leaving)
+        now = self.pipeline.now
+        sent = self.detector.sync_request(now, stopping=leaving)
         sent.leaving = leaving
-        if self.cut_off:
-            member.failed(sent, now)
-        else:
-            member.receive(sent, self.board.exchange(sent, member.mirror.watched), now)
+        self.detector.apply_remote(sent, None if self.cut_off else self.tables.exchange(sent), now)
 
     def stop(self) -> None:
         self.pipeline.drain()
@@ -57,8 +56,12 @@ class Replica(Rig):
         self.crash()
         self.down = False
 
+    @property
+    def member(self):
+        return self.detector._evaluator.member
+
     def metric(self, name: str) -> float:
-        return self.member.metrics(self.pipeline.now)[f"fleet_{name}"]
+        return self.detector.gauges(self.pipeline.now)[f"fleet_{name}"]
 
 
 class Fleet:
@@ -105,5 +108,5 @@ class Fleet:
             count = sa.select(sa.func.count())
             return {
                 name: session.execute(count.select_from(getattr(schema, name))).scalar_one()
-                for name in ("posts", "bulletins")
+                for name in ("index_entries", "sync_messages")
             }

@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from spanguard.checks.knowledge import MIN_SAMPLES
+from spanguard.detector.index import MIN_SAMPLES
 from spanguard.sdk import agent_run
 from tests.support.processes import REPOSITORY
 from tests.support.rig import findings

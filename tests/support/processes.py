@@ -25,7 +25,9 @@ LOOPBACK = "127.0.0.1"
 REPOSITORY = Path(__file__).resolve().parents[2]
 
 # Below the ephemeral range, so that no outgoing connection takes a port while its owner restarts.
-_PORTS = range(15_000, 32_000)
+# Each of pytest-xdist's workers has every fourth.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_PORTS = range(15_000 + _WORKER % 4, 32_000, 4)
 _handed_out: set[int] = set()
 
 # A developer's own settings must not redirect a process under test.

@@ -4,35 +4,39 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
+from msgspec.structs import asdict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from spanguard.facts.values import plain
-from spanguard.forward.outcome import Answer, Outcome
-from spanguard.hop.pipeline import Pipeline, validated
+from spanguard.detector import Gap
+from spanguard.dialects.parsing.values import plain
+from spanguard.export.outcome import Answer, Outcome
 from spanguard.metrics.exposition import held
-from spanguard.offline.audit import Audit
+from spanguard.model.findings import Finding
+from spanguard.offline.checker import BatchChecker
+from spanguard.otlp.requests import validated
 from spanguard.otlp.signals import TRACES
 from spanguard.otlp.tenants import NO_TENANT
+from spanguard.otlp.validation import parse_traces
+from spanguard.server.pipeline import Pipeline
 from spanguard.settings.load import load
 from spanguard.spool.database import Spool
 from spanguard.store.journal import decode_entries
-from spanguard.validate.traces import parse_traces
 from tests.support.shapes import EPOCH, Sent, request
 from tests.support.sink import spans_of
 
 
 def reports(*traces: list[Sent] | bytes, logs=(), **settings):
     """Judge traces, or trace requests, as `check` does."""
-    with closing(Audit(load(settings, {}).policy())) as audit:
+    with closing(BatchChecker(load(settings, {}).policy())) as checker:
         for spans in traces:
-            audit.add(parse_traces(spans if isinstance(spans, bytes) else request(spans)))
+            checker.add(parse_traces(spans if isinstance(spans, bytes) else request(spans)))
         for body in logs:
-            audit.add(body)
-        return [judged.report for judged in audit.results()]
+            checker.add(body)
+        return [judged for _, judged in checker.results(explain=True)]
 
 
 def findings(*traces, **settings):
-    return [finding for report in reports(*traces, **settings) for finding in report.findings]
+    return [finding for report in reports(*traces, **settings) for finding in report.raised]
 
 
 def kinds(*traces, **settings) -> list[str]:
@@ -47,23 +51,23 @@ def marks(span) -> dict:
 class Rig:
     """`answer` is the downstream: it takes a batch and returns an outcome."""
 
-    def __init__(self, folder: Path | None = None, **settings) -> None:
+    def __init__(self, folder: Path | None = None, *, started=-3600.0, **settings) -> None:
         self.settings = load(settings, {})
         self.answer = lambda batch: Outcome(Answer.DELIVERED)
         # The queue and body of each batch that the downstream took.
         self.delivered = []
         # Seconds since the spans' epoch, which go on while the hop is down.
-        self.elapsed = 1.0
+        self.elapsed = started
         self._path = folder / "spool.db" if folder else Path(":memory:")
         self._slots = bytearray(1 << 16)
         self._start()
+        self.elapsed = max(started, 1.0)
 
     def _start(self) -> None:
         self.spool = Spool(self._path, 1 << 20)
         wall_clock = lambda: EPOCH / 1e9 + self.elapsed  # noqa: E731
         self.pipeline = Pipeline(self.settings, self.spool, self._slots, wall_clock)
-        self.pipeline.note_downtime()
-        self.pipeline.replay()
+        self.pipeline.resume()
 
     def crash(self, *, down_for: float = 1.0) -> None:
         self.spool.close()
@@ -82,6 +86,9 @@ class Rig:
         ]
         self.pipeline.admit(requests, self.pipeline.store(requests))
 
+    def refuse(self, tenant=None, signal="traces") -> None:
+        self.pipeline.note_gap(Gap("refused", tenant=tenant, signal=signal))
+
     def deliver(self) -> None:
         delivery, now = self.pipeline.delivery, self.pipeline.now
         for queue in list(delivery.outbox.queues.values()):
@@ -89,14 +96,14 @@ class Rig:
                 outcome = self.answer(batch)
                 if outcome.answer is Answer.DELIVERED:
                     self.delivered.append((queue, batch.body))
-                delivery.settle(batch, outcome, now)
+                delivery.complete(batch, outcome, now)
 
     def wait(self, seconds: float, *, checkpoints: bool = True) -> None:
         """Let time pass, stopping wherever something is due."""
         pipeline = self.pipeline
         end = pipeline.now + seconds
         while True:
-            while pipeline.next_due <= pipeline.now:
+            while pipeline.detector.next_due <= pipeline.now:
                 pipeline.step()
             self.deliver()
             if checkpoints:
@@ -105,7 +112,7 @@ class Rig:
                 return
             busy = any(queue.waiting for queue in pipeline.outbox.queues.values())
             stride = 1 if busy else max(5, seconds / 8)
-            later = min(end, pipeline.next_due, pipeline.now + stride)
+            later = min(end, pipeline.detector.next_due, pipeline.now + stride)
             self.elapsed += later - pipeline.now
             pipeline.now = later
 
@@ -134,11 +141,14 @@ class Rig:
             for finding, _ in entry.resolved:
                 found.pop(finding.id, None)
             found |= {finding.id: finding for finding in entry.raised}
-        return list(found.values())
+        return [Finding(**asdict(record)) for record in found.values()]
 
     def verdicts(self) -> dict[str, int]:
         runs = sum((Counter(c.runs) for c in self.pipeline.tally.agents.values()), Counter())
         return {key.rstrip("/"): number for key, number in runs.items()}
+
+    def gauge(self, name: str) -> float:
+        return self.pipeline.detector.gauges(self.pipeline.now)[name]
 
     def flow(self) -> tuple[int, int, int]:
         """Spans received, forwarded and held."""

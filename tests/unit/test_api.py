@@ -10,13 +10,13 @@ import pytest
 from fastapi import FastAPI
 from msgspec import structs
 
-from spanguard.admin import api, schemas
+from spanguard.server.admin import api, schemas
 from spanguard.settings.load import load
 from spanguard.store.findings import Store
-from spanguard.store.journal import Entry, encode
+from spanguard.store.journal import JournalEntry, encode
 from spanguard.store.records import SECOND, Limits
 from tests.support.rig import Rig
-from tests.support.shapes import one_call, trace
+from tests.support.shapes import EPOCH, one_call, trace
 
 
 @pytest.fixture
@@ -45,9 +45,9 @@ def client(store):
 
     counts = {"runs/ok/": 3, "runs/inconclusive/content_off": 2, "matched": 4, "lost": 1}
     totals = {("shop", ""): counts | {"exempt": 9, "last_run": 1_790_000_100}}
-    keeper = SimpleNamespace(ask=ask, catch_up=catch_up, totals=lambda: totals, recorded={})
+    writer = SimpleNamespace(ask=ask, catch_up=catch_up, totals=lambda: totals, recorded={})
     app = FastAPI()
-    api.add_api(app, None, keeper, load({"trace_url": "http://localhost/t/{trace_id}"}, {}))
+    api.add_api(app, None, writer, load({"trace_url": "http://localhost/t/{trace_id}"}, {}))
 
     def call(method, url, **options):
         caller = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost")
@@ -68,16 +68,48 @@ def test_a_listed_finding_is_the_judged_one_with_its_status(client, entry):
 
 def test_answers_are_what_openapi_describes(client, entry):
     finding = entry.raised[0]
-    detail = schemas.FindingDetail(**client.get(f"/api/findings/{finding.id.upper()}").json())
-    assert [span.role for span in detail.skeleton] == ["agent", "model", "model"]
-    assert detail.trace_url == f"http://localhost/t/{finding.trace_id}"
-    (group,) = schemas.Summary(**client.get("/api/summary").json()).groups
-    assert (group.tool, group.service_version, group.open) == ("search", "1.2", 1)
-    (agent,) = schemas.Overview(**client.get("/api/overview").json()).agents
-    assert dict(agent.runs) == {"ok": 3, "violated": 0, "inconclusive": 2}
-    assert agent.inconclusive_reasons == {"content_off": 2}
-    assert [(hour.start.hour, hour.calls, hour.missing) for hour in agent.hours] == [(14, 5, 1)]
-    assert "Finding" in client.get("/openapi.json").json()["components"]["schemas"]
+    described = client.get("/openapi.json").json()["components"]["schemas"]
+
+    def check(name, answer):
+        assert (
+            answer.keys() == described[name]["properties"].keys() == {*described[name]["required"]}
+        )
+        return answer
+
+    detail = check("FindingDetail", client.get(f"/api/findings/{finding.id.upper()}").json())
+    check("Finding", detail["finding"])
+    run, *models = (check("SkeletonSpan", span) for span in detail["skeleton"])
+    assert [span["role"] for span in (run, *models)] == ["agent", "model", "model"]
+    assert (run["span_id"], run["parent_span_id"], run["call_id"]) == (finding.span_id, None, None)
+    assert (run["start_unix_nano"], models[0]["parent_span_id"]) == (str(EPOCH), finding.span_id)
+    assert detail["trace_url"] == f"http://localhost/t/{finding.trace_id}"
+    (group,) = check("Summary", client.get("/api/summary").json())["groups"]
+    assert [check("Group", group)[k] for k in ("tool", "service_version", "open")] == [
+        "search",
+        "1.2",
+        1,
+    ]
+    (agent,) = check("Overview", client.get("/api/overview").json())["agents"]
+    assert check("Agent", agent)["runs"] == {"ok": 3, "violated": 0, "inconclusive": 2}
+    assert (agent["agent"], agent["inconclusive_reasons"]) == (None, {"content_off": 2})
+    assert agent["hours"] == [{"start": "2026-09-21T14:00:00Z", "calls": 5, "missing": 1}]
+
+
+def test_a_cursor_leads_to_the_next_page(client, store, entry):
+    other = structs.replace(entry.raised[0], id="1" * 24)
+    store.write([encode([structs.replace(entry, raised=[other])])])
+    first = client.get("/api/findings?limit=1").json()
+    second = client.get(f"/api/findings?limit=1&cursor={first['next_cursor']}").json()
+    assert [page["findings"][0]["id"] for page in (first, second)] == [other.id, entry.raised[0].id]
+    assert second["next_cursor"] is None
+
+
+def test_related_findings_are_those_of_the_same_trace_and_tenant(client, store, entry):
+    changes = {}, {"tenant": "other"}, {"trace_id": "0" * 32}
+    made = [structs.replace(entry.raised[0], id=f"{n}" * 24, **c) for n, c in enumerate(changes)]
+    store.write([encode([structs.replace(entry, raised=made)])])
+    related = client.get(f"/api/findings/{entry.raised[0].id}").json()["related"]
+    assert [finding["id"] for finding in related] == [made[0].id]
 
 
 @pytest.mark.parametrize(
@@ -135,7 +167,7 @@ def test_the_export_spans_pages_and_holds_no_formula(client, store, entry, monke
     monkeypatch.setattr(api, "_CSV_PAGE", 2)
     ids = ["=1+1", " @x", "\t-1", 'a";=1\n+2', None]
     made = [structs.replace(entry.raised[0], id=f"{n}" * 24, call_id=c) for n, c in enumerate(ids)]
-    store.write([encode([Entry(1_790_000_150, made, [(entry.raised[0], "rule")], b"", 0)])])
+    store.write([encode([JournalEntry(1_790_000_150, made, [(entry.raised[0], "rule")], b"", 0)])])
     rows = list(csv.DictReader(io.StringIO(client.get("/api/call-ids.csv").text, newline="")))
     assert [row["call_id"] for row in rows] == ['a";=1\n+2', "'\t-1", "' @x", "'=1+1"]
     assert (rows[0]["tool"], rows[0]["gap_start"]) == ("search", "2026-09-21T14:13:20.300000Z")

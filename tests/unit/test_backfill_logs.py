@@ -7,12 +7,12 @@ from dateutil import tz
 
 from spanguard.backfill.logs import LogError, read_log
 from spanguard.backfill.rows import Row
-from spanguard.backfill.times import Habits, Unclear, nanoseconds
+from spanguard.backfill.times import TimeFormat, Unclear, nanoseconds
 
 # 2026-09-21T14:13:20Z
 T = 1_790_000_000 * 10**9
 MS = 10**6
-BERLIN = Habits(tz.gettz("Europe/Berlin"))
+BERLIN = TimeFormat(tz.gettz("Europe/Berlin"))
 ROWS = [
     Row("call_a", T + 305 * MS, T + 500 * MS, "search", False),
     Row("call_b", T + 1000 * MS, T + 2500 * MS, "réfund", True),
@@ -29,9 +29,9 @@ RECORDS = [
 ]
 
 
-def read(content, **habits):
+def read(content, **time_format):
     content = content if isinstance(content, bytes) else content.encode()
-    return list(read_log(io.BufferedReader(io.BytesIO(content)), Habits(**habits)))
+    return list(read_log(io.BufferedReader(io.BytesIO(content)), TimeFormat(**time_format)))
 
 
 FORMS = {
@@ -154,44 +154,44 @@ def test_words_for_no_error(word):
     ],
 )
 def test_spellings_of_one_time(written):
-    assert nanoseconds(written, Habits()) == T + 250 * MS
+    assert nanoseconds(written, TimeFormat()) == T + 250 * MS
 
 
 def test_nanoseconds_are_kept():
-    assert nanoseconds("2026-09-21T14:13:20.123456789Z", Habits()) == T + 123456789
+    assert nanoseconds("2026-09-21T14:13:20.123456789Z", TimeFormat()) == T + 123456789
     line = '{"call_id": "a", "start": 1790000000.123456789, "end": 1790000001}'
     assert read(line)[0][1].start_unix_nano == T + 123456789
 
 
 @pytest.mark.parametrize(
-    ("written", "habits", "flag"),
+    ("written", "time_format", "flag"),
     [
-        ("2026-09-21 14:13:20", Habits(), "--timezone"),
-        ("2026-09-21 14:13:20 IST", Habits(), "--timezone"),
+        ("2026-09-21 14:13:20", TimeFormat(), "--timezone"),
+        ("2026-09-21 14:13:20 IST", TimeFormat(), "--timezone"),
         ("2026-09-21 14:13:20 EST", BERLIN, "--timezone"),
-        ("01/02/2026 10:00:00Z", Habits(), "--day-first"),
-        ("26-09-21 10:00:00Z", Habits(), "--day-first"),
+        ("01/02/2026 10:00:00Z", TimeFormat(), "--day-first"),
+        ("26-09-21 10:00:00Z", TimeFormat(), "--day-first"),
     ],
 )
-def test_an_unclear_time_is_not_guessed(written, habits, flag):
+def test_an_unclear_time_is_not_guessed(written, time_format, flag):
     with pytest.raises(Unclear, match=flag):
-        nanoseconds(written, habits)
+        nanoseconds(written, time_format)
 
 
 @pytest.mark.parametrize(
-    ("written", "habits", "meant"),
+    ("written", "time_format", "meant"),
     [
         ("2026-09-21 16:13:20", BERLIN, "2026-09-21T14:13:20Z"),
         ("20260921161320", BERLIN, "2026-09-21T14:13:20Z"),
         ("2026-10-25 02:30:00 CET", BERLIN, "2026-10-25T01:30:00Z"),
-        ("01/02/2026 10:00:00Z", Habits(day_first=True), "2026-02-01T10:00:00Z"),
-        ("01/02/2026 10:00:00Z", Habits(day_first=False), "2026-01-02T10:00:00Z"),
-        ("2026/01/02 10:00:00Z", Habits(day_first=True), "2026-01-02T10:00:00Z"),
-        ("1 Feb 2026 10:00:00Z", Habits(), "2026-02-01T10:00:00Z"),
+        ("01/02/2026 10:00:00Z", TimeFormat(day_first=True), "2026-02-01T10:00:00Z"),
+        ("01/02/2026 10:00:00Z", TimeFormat(day_first=False), "2026-01-02T10:00:00Z"),
+        ("2026/01/02 10:00:00Z", TimeFormat(day_first=True), "2026-01-02T10:00:00Z"),
+        ("1 Feb 2026 10:00:00Z", TimeFormat(), "2026-02-01T10:00:00Z"),
     ],
 )
-def test_options_settle_a_time(written, habits, meant):
-    assert nanoseconds(written, habits) == nanoseconds(meant, Habits())
+def test_options_settle_a_time(written, time_format, meant):
+    assert nanoseconds(written, time_format) == nanoseconds(meant, TimeFormat())
 
 
 @pytest.mark.parametrize(

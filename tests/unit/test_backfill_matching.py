@@ -6,8 +6,8 @@ from spanguard.backfill.rows import Row
 from spanguard.backfill.spans import request_for, tenant_named
 from spanguard.otlp.tenants import tenant_of
 from spanguard.store.findings import Store
-from spanguard.store.journal import Entry, encode
-from spanguard.store.records import Limits
+from spanguard.store.journal import JournalEntry, encode
+from spanguard.store.records import Limits, to_record
 from tests.support.rig import Rig, findings, marks
 from tests.support.shapes import EPOCH, agent, call_id, chat, one_call, trace
 
@@ -37,12 +37,21 @@ def outcomes(store):
     """Give each row's outcome, or the number of the trace whose finding it matches."""
 
     def run(traces, rows, resolved=()):
-        found = [finding for spans in traces for finding in findings(spans)]
+        found = [to_record(finding) for spans in traces for finding in findings(spans)]
         closed = [(found[number], "late_span") for number in resolved]
-        bones = encode([])
-        store.write([encode([Entry(1, found, [], bones, 0), Entry(2, [], closed, bones, 0)])])
+        outlines = encode([])
+        store.write(
+            [
+                encode(
+                    [
+                        JournalEntry(1, found, [], outlines, 0),
+                        JournalEntry(2, [], closed, outlines, 0),
+                    ]
+                )
+            ]
+        )
         return [
-            found.index(m.stored.finding) if m.outcome == "matched" else m.outcome
+            found.index(to_record(m.finding)) if m.outcome == "matched" else m.outcome
             for m in matching.match(rows, store, 250 * MS)
         ]
 
@@ -62,7 +71,7 @@ def verdict(store):
     def run(after, tool="search"):
         start = 3 * HOUR + round(after)
         (m,) = matching.match([row("c1", start + 10, start + 1900, tool)], store, 250 * MS)
-        return m.outcome, m.outside, m.reason, m.offset
+        return m.outcome, m.outside_gap, m.reason, m.offset_seconds
 
     return run
 

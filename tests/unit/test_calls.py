@@ -59,7 +59,7 @@ def test_a_call_needs_time_to_have_run(gap, expected):
 )
 def test_a_refusal_needs_no_span(refusal):
     [report] = reports(answered(refusal))
-    assert (report.findings, report.verdicts[0].exempt) == ([], 1)
+    assert (report.raised, report.verdicts[0].exempt) == ([], 1)
 
 
 @pytest.mark.parametrize("result", [{"error": None, "rows": 3}, {"is_error": False}, "", [], 0])
@@ -193,7 +193,7 @@ def test_cut_json_never_yields_half_an_id():
     for size in range(len(whole)):
         run.children[0].attributes["gen_ai.output.messages"] = whole[:size]
         [report] = reports(trace(run))
-        assert {f.call_id for f in report.findings} <= {None, call_id("c1"), call_id("c2")}
+        assert {f.call_id for f in report.raised} <= {None, call_id("c1"), call_id("c2")}
         assert report.verdicts[0].reason in ("content_cut", "content_off")
 
 
@@ -201,7 +201,7 @@ def test_with_content_off_an_uncovered_turn_is_unconfirmed():
     for finish in ("tool_calls", "stop"):
         turns = chat(5, 300, content=False, finish=finish), chat(505, 895, content=False)
         [report] = reports(trace(agent(0, 900, *turns)))
-        assert [finding.kind for finding in report.findings] == UNCONFIRMED
+        assert [finding.kind for finding in report.raised] == UNCONFIRMED
         assert (report.verdicts[0].reason, report.verdicts[0].uncovered_turns) == ("content_off", 1)
 
 
@@ -235,7 +235,7 @@ def test_rules_exempt_tools_and_change_severities_per_service():
     assert kinds(lost, rules=[{"service": "sh*", "exempt_tools": ["sea*"]}]) == []
     assert kinds(lost, rules=[{"service": "other", "exempt_tools": ["*"]}]) == LOST
     [report] = reports(lost, rules=[{"severity": {"tool_span_lost": "warning"}}])
-    assert (report.findings[0].severity, report.verdicts[0].name) == ("warning", "ok")
+    assert (report.raised[0].severity, report.verdicts[0].name) == ("warning", "ok")
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ import pytest
 
 from spanguard.cli.main import main
 from spanguard.otlp.json_codec import to_json
-from tests.support.shapes import agent, call_id, one_call, request, tool, trace
+from tests.support.shapes import agent, call_id, chat, one_call, request, tool, trace
 
 BROKEN = [request([sent]) for sent in trace(one_call(spanned=False))]
 LINES = b"".join(to_json(body) + b"\n" for body in BROKEN)
@@ -102,10 +103,10 @@ def test_names_cannot_steer_the_terminal(check):
 
 
 def test_an_unexpected_failure_exits_2_and_quotes_nothing(check, monkeypatch):
-    monkeypatch.setattr("spanguard.offline.audit.judge", lambda *_, **__: int("a prompt"))
+    monkeypatch.setattr("spanguard.detector.batch.judge", lambda *_, **__: int("a prompt"))
     status, _, error = check(LINES)
     assert (status, "a prompt" in error) == (2, False)
-    assert error.startswith("spanguard check: stopped by an unexpected ValueError in spanguard.off")
+    assert error.startswith("spanguard check: stopped by an unexpected ValueError in spanguard.det")
 
 
 def with_little_memory(command, path):
@@ -139,3 +140,20 @@ def test_running_out_of_memory_exits_2_and_says_so(tmp_path, command):
     status, error = with_little_memory(command, path)
     assert (status, error.count("\n")) == (2, 1), error
     assert error.startswith(f"spanguard {command}: out of memory")
+
+
+def test_explain_names_every_calls_rule_and_every_runs_invariants(check):
+    turns = (
+        chat(5, 300, calls=["c1", "c2", "c3:transfer_to_sales"]),
+        chat(505, 895, gets=["c1", "c2"]),
+    )
+    body = request(trace(agent(0, 900, *turns, tool(305, 500, "c1"))))
+    out = check(body, "--explain")[1]
+    assert "calls fails, enclosure holds, once holds, usage unseen, parent holds" in out
+    assert re.findall(r"(\w+) by rule (\w+)", out) == [
+        ("matched", "has_span"),
+        ("lost", "result_returned"),
+        ("exempt", "handed_off"),
+    ]
+    (run,) = json.loads(check(body, "--explain", "--format", "json")[1])["runs"]
+    assert (run["invariants"]["calls"], run["calls"][2]["rule"]) == ("fails", "handed_off")

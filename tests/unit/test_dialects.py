@@ -134,6 +134,7 @@ def test_older_events_in_log_records():
 def test_the_hop_relays_log_records_unchanged_and_keeps_their_evidence_over_a_crash(tmp_path):
     rig, spans = Rig(tmp_path), trace(agent(0, 900, model(5, 300), model(505, 895)))
     [logs] = records(spans, "Sunny")
+    rig.elapsed = 5000
     rig.send(logs, signal=LOGS)
     rig.wait(0.3)
     rig.crash()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from spanguard.forward.endpoint import Endpoint, endpoint_for, endpoints_for, passed_headers
+from spanguard.export.endpoint import Endpoint, endpoint_for, endpoints_for, passed_headers
 from spanguard.otlp.signals import LOGS, TRACES
 from spanguard.otlp.tenants import Tenant
 from spanguard.settings.load import SettingError, load

@@ -103,7 +103,7 @@ def test_a_model_call_recorded_by_two_scopes_is_a_duplicate_whose_tokens_count_o
 def test_a_tool_and_its_mcp_span_are_one_call():
     mcp = span("tools/call find", 307, 498, attributes={"mcp.method.name": "tools/call"})
     [report] = reports(trace(agent(0, 505, chat(5, 300, calls=["c1"]), tool(305, 500, "c1", mcp))))
-    assert (report.findings, report.verdicts[0].matched, report.verdicts[0].tool_spans) == (
+    assert (report.raised, report.verdicts[0].matched, report.verdicts[0].tool_spans) == (
         [],
         1,
         1,
@@ -126,8 +126,8 @@ def test_tokens_are_summed_through_cycles():
 
 
 def test_a_trace_that_never_ends_has_each_run_judged_in_bounded_memory(monkeypatch):
-    for module in ("examiner", "window"):
-        monkeypatch.setattr(f"spanguard.window.{module}.MAX_FACTS", 100)
+    for module in ("evaluator", "window"):
+        monkeypatch.setattr(f"spanguard.detector.{module}.MAX_SPANS", 100)
     rig, leaked, parent = Rig(), new_id(16), missing()
     for number in range(150):
         at, call = number * 1000, f"call_{new_id(12).hex()}"
@@ -140,4 +140,4 @@ def test_a_trace_that_never_ends_has_each_run_judged_in_bounded_memory(monkeypat
         assert other[0].span in rig.spans()[-5:]
     rig.wait(60)
     assert (rig.verdicts(), rig.raised()) == ({"ok": 149, "violated": 1}, ["tool_span_lost"])
-    assert len(rig.pipeline.examiner.recall(leaked, 0).facts) <= 100
+    assert len(rig.pipeline.detector._evaluator.recall(leaked, 0).spans) <= 100

@@ -3,8 +3,9 @@
 import pytest
 import sqlalchemy as sa
 
-from spanguard.fleet import board, member
-from spanguard.fleet.rounds import LAPSE
+from spanguard.detector.fleet import member
+from spanguard.fleet import tables
+from spanguard.fleet.tables import MEMBER_TIMEOUT
 from spanguard.otlp.tenants import Tenant
 from tests.support.fleet import Fleet
 from tests.support.shapes import agent, chat, one_call, span, tool, trace
@@ -58,7 +59,7 @@ class TestJoins:
         fleet.wait(12)
         assert (fleet.raised(), fleet.verdicts()) == ([], {"ok": 1})
 
-    def test_a_late_post_resolves_the_finding(self, fleet):
+    def test_a_late_entry_resolves_the_finding(self, fleet):
         (a, b, _), (run, linked) = fleet, linked_pair()
         a.send(run)
         fleet.wait(20)
@@ -79,7 +80,7 @@ class TestJoins:
         fleet.wait(3)
         b.send(trace(span("job", 0, 2000, tool(305, 500, "c1")))[:1])
         fleet.wait(2.5)
-        assert fleet.rows()["posts"] > 0
+        assert fleet.rows()["index_entries"] > 0
         fleet.wait(12)
         assert LOST not in fleet.raised()
 
@@ -96,7 +97,10 @@ class TestJoins:
             return sorted(seen)
 
         assert statements(busy=True) == statements(busy=False)
-        assert (fleet.verdicts(), fleet.rows()) == ({"ok": 30}, {"posts": 0, "bulletins": 0})
+        assert (fleet.verdicts(), fleet.rows()) == (
+            {"ok": 30},
+            {"index_entries": 0, "sync_messages": 0},
+        )
 
 
 class TestSplits:
@@ -189,12 +193,12 @@ class TestOutages:
         fleet.wait(20)
         assert (len(fleet.open_findings()), a.metric("waiting_traces")) == (40, 0)
 
-    def test_a_replica_that_is_down_with_a_stray_causes_no_error(self, fleet):
+    def test_a_replica_that_is_down_with_a_tool_span_causes_no_error(self, fleet):
         (a, b, _), (run, linked) = fleet, linked_pair()
         b.send(linked)
         b.down = True
         a.send(run + bare_run("c2"))
-        fleet.wait(6.5 + member.PATIENCE)
+        fleet.wait(6.5 + member.ANSWER_TIMEOUT)
         assert (fleet.raised(), a.flow()[2]) == ([UNCONFIRMED] * 2, 0)
         b.start()
         # Its senders may take as long again to reconnect.
@@ -204,7 +208,7 @@ class TestOutages:
         assert (open_kinds(fleet), a.raised().count(LOST)) == ([LOST], 1)
 
     @pytest.mark.parametrize("cut_off", [False, True])
-    def test_a_restart_changes_no_finding_while_the_posts_are_unread(self, fleet, cut_off):
+    def test_a_restart_changes_no_finding_while_the_entries_are_unread(self, fleet, cut_off):
         (a, b, _), run = fleet, bare_run()
         a.send(run)
         b.send(trace(tool(305, 500, "c1")))
@@ -224,7 +228,7 @@ class TestOutages:
         b.send(linked)
         b.down = True
         a.send(run)
-        fleet.wait(LAPSE + 60, stride=20)
+        fleet.wait(MEMBER_TIMEOUT + 60, stride=20)
         assert (fleet.raised(), a.metric("replicas")) == ([UNCONFIRMED], 1)
         a.send(bare_run("c2"))
         fleet.wait(9)
@@ -234,7 +238,7 @@ class TestOutages:
         fleet = Fleet(tmp_path, 2, remember="1h")
         a, b = fleet
         b.down = True
-        fleet.wait(LAPSE + 60, stride=20)
+        fleet.wait(MEMBER_TIMEOUT + 60, stride=20)
         a.start()
         a.send(bare_run())
         fleet.wait(20)
@@ -247,11 +251,11 @@ class TestOutages:
         fleet.wait(9)
         assert (fleet.raised(), a.metric("replicas")) == ([LOST], 2)
 
-    def test_a_replica_that_refuses_requests_does_not_vouch_for_an_absence(self, fleet):
+    def test_a_replica_that_refuses_requests_does_not_confirm_an_absence(self, fleet):
         (a, b, _), (run, linked) = fleet, linked_pair()
         a.send(run)
         for _ in range(4):
-            b.pipeline.refused()
+            b.refuse()
             fleet.wait(4)
         b.send(linked)
         fleet.wait(10)
@@ -262,7 +266,7 @@ class TestOutages:
         b.send(linked)
         fleet.wait(3)
         with fleet.database.writing() as session:
-            for table in (board.posts, board.members, board.bulletins):
+            for table in (tables.index_entries, tables.members, tables.sync_messages):
                 session.execute(table.delete())
         a.send(run + bare_run("c2"))
         fleet.wait(20)
@@ -270,24 +274,24 @@ class TestOutages:
 
 
 class TestLimits:
-    def test_posts_and_what_is_kept_of_them_expire(self, fleet):
+    def test_entries_and_what_is_kept_of_them_expire(self, fleet):
         for replica, spans in zip(fleet, linked_pair(), strict=False):
             replica.send(spans)
         fleet.wait(5)
-        assert fleet.rows()["posts"] > 0
+        assert fleet.rows()["index_entries"] > 0
         fleet.wait(120, stride=10)
-        assert fleet.rows()["posts"] == 0
-        assert not any(replica.member.mirror.watched for replica in fleet)
-        fleet.wait(2 * LAPSE + 400, stride=200)
-        assert fleet.rows()["bulletins"] == 1
+        assert fleet.rows()["index_entries"] == 0
+        assert not any(replica.member.remote.subscribed for replica in fleet)
+        fleet.wait(2 * MEMBER_TIMEOUT + 400, stride=200)
+        assert fleet.rows()["sync_messages"] == 1
 
     @pytest.mark.parametrize("room", [0, 1, 2, 5, 100])
-    def test_posts_come_in_pages_and_those_that_do_not_fit_cause_no_error(
+    def test_entries_come_in_pages_and_those_that_do_not_fit_cause_no_error(
         self, fleet, monkeypatch, room
     ):
-        monkeypatch.setattr(board, "_MAX_ROWS", 2)
+        monkeypatch.setattr(tables, "_MAX_ROWS", 2)
         a, b, _ = fleet
-        a.member.mirror._room = room
+        a.member.remote._capacity = room
         runs = [bare_run(f"c{n}") for n in range(3)]
         for n, run in enumerate(runs):
             b.send(trace(tool(305, 500, f"c{n}", links=link_to(run))))
@@ -299,20 +303,20 @@ class TestLimits:
 
 class TestTheDatabasesClock:
     @pytest.mark.parametrize("restart", [False, True])
-    def test_a_jump_ahead_erases_no_post_or_member(self, fleet, restart):
+    def test_a_jump_ahead_erases_no_entry_or_member(self, fleet, restart):
         a, b, _ = fleet
         run, linked = linked_pair()
         b.send(linked)
         fleet.wait(5)
         b.stop()
-        posts = fleet.rows()["posts"]
+        entries = fleet.rows()["index_entries"]
         fleet.clock_error = 8 * 86400
         if restart:
             a.start()
         fleet.wait(12)
         fleet.clock_error = 0
         fleet.wait(12)
-        assert fleet.rows()["posts"] == posts > 0
+        assert fleet.rows()["index_entries"] == entries > 0
         assert (a.metric("replicas"), a.member._latest.gone) == (2, 1)
         a.send(run)
         fleet.wait(12)
@@ -321,9 +325,9 @@ class TestTheDatabasesClock:
     def test_heartbeats_go_on_after_a_jump_back(self, fleet):
         for fleet.clock_error in (8 * 86400, 0):
             fleet.wait(1)
-        fleet.wait(LAPSE + 60, stride=20)
+        fleet.wait(MEMBER_TIMEOUT + 60, stride=20)
         with fleet.database.reading() as session:
-            seen = session.execute(sa.select(board.members.c.seen)).scalars().all()
+            seen = session.execute(sa.select(tables.members.c.last_seen)).scalars().all()
         assert seen == [pytest.approx(fleet.now * 10**6, abs=20 * 10**6)] * 3
 
     def test_what_was_written_during_a_jump_lapses_and_expires(self, fleet):
@@ -331,7 +335,7 @@ class TestTheDatabasesClock:
         fleet.clock_error = 8 * 86400
         b.send(linked_pair()[1])
         fleet.wait(5)
-        assert fleet.rows()["posts"] > 0
+        assert fleet.rows()["index_entries"] > 0
         b.down, fleet.clock_error = True, 0
-        fleet.wait(LAPSE + 60, stride=20)
-        assert (a.metric("replicas"), fleet.rows()["posts"]) == (2, 0)
+        fleet.wait(MEMBER_TIMEOUT + 60, stride=20)
+        assert (a.metric("replicas"), fleet.rows()["index_entries"]) == (2, 0)

@@ -47,10 +47,11 @@ def test_view_code_is_current(tmp_path):
     assert FileDescriptorProto.FromString(view_pb2.DESCRIPTOR.serialized_pb) == schema, STALE
 
 
-def test_view_code_loads_on_the_oldest_protobuf_allowed():
+@pytest.mark.parametrize("folder", [".", "packages/sdk"])
+def test_view_code_loads_on_the_oldest_protobuf_allowed(folder):
     def version(pattern, text):
         return tuple(map(int, re.search(pattern + r"([\d.]+)", text)[1].split(".")))
 
-    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((REPOSITORY / folder / "pyproject.toml").read_text())["project"]
     allowed = version(r"\bprotobuf>=", " ".join(project["dependencies"]))
     assert allowed >= version("Protobuf Python Version: ", Path(view_pb2.__file__).read_text())

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-from spanguard.hop.rules import RuleWatcher
-from spanguard.hop.snapshot import take_snapshot
 from spanguard.metrics.exposition import expose
+from spanguard.server.rules import RuleWatcher
+from spanguard.server.scrape import scrape_values
 from spanguard.settings.load import load
 from tests.support.rig import Rig
 from tests.support.shapes import agent, chat, one_call, trace
@@ -26,13 +26,13 @@ def scrape(rig, name, **labels):
 
     engine = SimpleNamespace(
         pipeline=rig.pipeline,
-        room=SimpleNamespace(disk_used=0, disk_free=0, rate=0),
+        limiter=SimpleNamespace(disk_used=0, disk_free=0, rate=0),
         clock=lambda: rig.pipeline.now,
         checkpoint=checkpoint,
         writable=True,
     )
     accept = "application/openmetrics-text; version=1.0.0"
-    text = expose(take_snapshot(engine, store_up=True), accept)[0].decode()
+    text = expose(scrape_values(engine, store_up=True), accept)[0].decode()
     return [
         sample
         for family in text_string_to_metric_families(text)
@@ -87,11 +87,12 @@ def test_a_severity_that_a_rule_gives_starts_at_zero_too(tmp_path):
 
 def test_agents_past_the_cap_share_one_series_over_restarts(tmp_path):
     rig = Rig(tmp_path, max_agents="2")
+    rig.elapsed = 5000
     for name in "abcd":
         rig.send(run(name))
         rig.wait(3)
         rig.crash()
-    assert agents(rig) == {"a": 1, "b": 1, "_other": 2}
+    assert agents(rig) == {"b": 1, "_other": 2}
 
 
 def test_an_agent_that_is_silent_for_a_week_gives_up_its_series(tmp_path):
@@ -121,6 +122,7 @@ def test_counters_that_could_not_be_committed_are_not_shown(tmp_path, monkeypatc
         return values(rig, "spans_forwarded_total"), agents(rig)
 
     rig = Rig(tmp_path)
+    rig.elapsed = 5000
     rig.send(run("a"))
     rig.wait(3)
     monkeypatch.setattr(rig.spool, "set_state", full)
@@ -142,7 +144,7 @@ class TestRules:
         self.config.write_text(self.EXEMPT)
         flags = {"config": str(self.config)}
         self.rig = Rig(**flags)
-        return RuleWatcher(flags["config"], lambda: load(flags, {}), self.rig.pipeline.examiner)
+        return RuleWatcher(flags["config"], lambda: load(flags, {}), self.rig.pipeline.detector)
 
     def lose_a_span(self):
         self.rig.send(trace(one_call(spanned=False)))
@@ -165,3 +167,29 @@ class TestRules:
             watched.poll()
         assert caplog.text.count("the rules in use are kept") == 1
         assert self.lose_a_span() == []
+
+
+def test_a_service_that_names_each_agent_anew_leaves_the_others_their_series(caplog):
+    rig = Rig(max_agents="6")
+    for number in range(20):
+        rig.send(trace(agent(0, 9, name=f"agent-{number}", service="noisy")))
+        rig.wait(3)
+    for name in "abc":
+        rig.send(trace(agent(0, 9, name=name, service="shop")))
+        rig.send(trace(agent(0, 9, name=f"more-{name}", service="noisy")))
+        rig.wait(3)
+    series = sorted(rig.pipeline.tally.agents)
+    assert series[3:] == [("shop", "a"), ("shop", "b"), ("shop", "c")]
+    assert (len(series), series[0]) == (6, ("noisy", "_other"))
+    (said,) = caplog.messages
+    assert "--max-agents" in said
+    assert "'noisy'" in said
+
+
+def test_what_is_held_back_is_counted_over_restarts(tmp_path):
+    rig = Rig(tmp_path)
+    rig.refuse()
+    rig.send(trace(one_call(spanned=False)))
+    rig.wait(90)
+    rig.crash()
+    assert values(rig, "held_back_total", tenant="", service_name="shop", cause="refused") == [1]

@@ -65,10 +65,10 @@ def test_a_detached_call_with_content_off_counts_against_its_agent(apart):
     assert (counted(rig), sample(rig)) == ((1, 0), [call_id("c1")])
 
 
-def test_the_hops_own_trouble_lowers_no_coverage():
+def test_an_ingest_gap_lowers_no_coverage():
     rig = Rig()
     rig.send(trace(one_call(spanned=False)))
-    rig.pipeline.refused()
+    rig.refuse()
     rig.wait(40)
     assert rig.verdicts() == {"inconclusive/hop_trouble": 1}
     assert (counted(rig), rig.pipeline.tally.agents[PLANNER].uncovered_turns) == ((0, 0), 0)

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from spanguard.facts.names import WITHHELD_NAME, declared_name, span_name
 from spanguard.metrics.tally import AgentCounts
+from spanguard.model.names import WITHHELD_NAME, declared_name, span_name
 from spanguard.otlp.json_codec import to_protobuf
 from spanguard.otlp.signals import TRACES
 from tests.support.captures import captures

@@ -6,8 +6,8 @@ import re
 
 import pytest
 
-from spanguard.forward.batch_size import MAX_BATCH
-from spanguard.forward.outcome import Answer, Outcome
+from spanguard.export.batch_size import MAX_BATCH
+from spanguard.export.outcome import Answer, Outcome
 from spanguard.otlp.signals import LOGS, METRICS, TRACES
 from spanguard.otlp.tenants import tenant_of
 from tests.support.rig import Rig

@@ -2,8 +2,8 @@
 
 import pytest
 
-from spanguard.forward.outcome import Answer, Outcome
-from spanguard.hop import state
+from spanguard.detector import core
+from spanguard.export.outcome import Answer, Outcome
 from tests.support.rig import Rig
 from tests.support.shapes import agent, one_call, span, tool, trace
 
@@ -28,14 +28,14 @@ def test_held_spans_survive_a_crash_and_are_judged_once(tmp_path):
 
 def test_replaying_part_of_a_trace_does_not_make_it_look_broken(tmp_path):
     rig, spans = Rig(tmp_path), trace(one_call())
-    straggler = trace(span("GET", 0, 9, span("query", 1, 5)))[:1]
+    unfinished = trace(span("GET", 0, 9, span("query", 1, 5)))[:1]
     rig.send(spans[1:2])
-    rig.send(spans[:1] + spans[2:] + straggler)
+    rig.send(spans[:1] + spans[2:] + unfinished)
     rig.wait(2.5)
     rig.crash()
     rig.wait(100)
     assert (rig.raised(), rig.verdicts(), rig.flow()) == ([], {"ok": 1}, (5, 5, 0))
-    assert set(ids(rig.spans())) == set(ids(spans + straggler))
+    assert set(ids(rig.spans())) == set(ids(spans + unfinished))
     assert rig.pipeline.counts["spans_replayed"] == len(rig.spans()) - 5 == 3
 
 
@@ -59,6 +59,7 @@ def test_a_clean_stop_sends_nothing_twice_and_decides_after_the_start(tmp_path):
         trace(one_call()),
         trace(one_call(spanned=False, call="c2")),
     )
+    rig.elapsed = 5000
     rig.send(healthy[:2] + broken)
     rig.restart()
     rig.send(healthy[2:])
@@ -89,8 +90,9 @@ def test_a_span_that_was_due_during_a_long_downtime_is_not_called_lost(tmp_path)
     assert rig.verdicts() == {"inconclusive/hop_trouble": 1}
 
 
-def test_strays_and_baselines_are_kept(tmp_path):
+def test_the_index_and_baselines_are_kept(tmp_path):
     rig = Rig(tmp_path)
+    rig.elapsed = 5000
     for _ in range(30):
         rig.send(trace(agent(0, 100, calls=[])))
     rig.send(trace(span("worker", 300, 510, tool(305, 500, "c1"))))
@@ -103,8 +105,8 @@ def test_strays_and_baselines_are_kept(tmp_path):
 
 def test_one_long_held_span_does_not_pin_its_request(tmp_path):
     rig = Rig(tmp_path)
-    straggler = trace(span("GET", 0, 9, span("query", 1, 5)))[:1]
-    rig.send([*straggler, *(sent for _ in range(99) for sent in trace(span("GET", 0, 9)))])
+    unfinished = trace(span("GET", 0, 9, span("query", 1, 5)))[:1]
+    rig.send([*unfinished, *(sent for _ in range(99) for sent in trace(span("GET", 0, 9)))])
     rig.wait(15)
     assert [backlog.items for backlog in rig.spool.backlogs("inbox")] == [1]
     rig.crash()
@@ -126,6 +128,7 @@ def test_a_backlog_survives_a_crash(tmp_path):
 
 def test_a_retry_after_the_collectors_longest_pause_is_not_called_lost(tmp_path):
     rig, spans = Rig(tmp_path), trace(one_call())
+    rig.elapsed = 5000
     rig.send(spans[:1] + spans[2:])
     rig.wait(3)
     rig.crash()
@@ -148,10 +151,11 @@ def test_a_slow_stop_counts_as_downtime(tmp_path):
 @pytest.mark.parametrize(
     ("diverted", "verdict"), [("0", "violated"), ("15s", "inconclusive/hop_trouble")]
 )
-def test_a_short_restart_is_trouble_only_for_senders_that_go_round_the_hop(
+def test_the_gap_of_a_restart_is_longer_for_senders_that_go_round_the_hop(
     tmp_path, diverted, verdict
 ):
     rig = Rig(tmp_path, diverted_for=diverted)
+    rig.elapsed = -11
     rig.wait(1)
     rig.crash(down_for=2)
     rig.send(trace(one_call(spanned=False)))
@@ -162,7 +166,7 @@ def test_a_short_restart_is_trouble_only_for_senders_that_go_round_the_hop(
 @pytest.mark.parametrize(("later", "verdict"), [(44, "inconclusive/hop_trouble"), (46, "violated")])
 def test_a_refusal_excuses_gaps_for_as_long_as_its_sender_may_pause(later, verdict):
     rig = Rig()
-    rig.pipeline.refused()
+    rig.refuse()
     rig.wait(later)
     rig.send(trace(one_call(spanned=False)))
     rig.wait(50)
@@ -175,9 +179,9 @@ def test_state_in_another_layout_is_a_gap_and_never_misread(tmp_path, monkeypatc
     rig.send(children)
     rig.wait(70)
     rig.restart()
-    monkeypatch.setattr(state, "LAYOUT", "another")
+    monkeypatch.setattr(core, "LAYOUT", b"another")
     rig.crash()
-    assert not rig.pipeline.examiner.shelf.index
+    assert not rig.gauge("remembered_traces")
     rig.send([run])
     rig.wait(70)
     assert (rig.verdicts(), rig.flow()) == ({"inconclusive/hop_trouble": 1}, (4, 4, 0))

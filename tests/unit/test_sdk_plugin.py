@@ -26,7 +26,7 @@ def broken(provider=None):
 """
 SERVER = (
     *("grpc", "fastapi", "uvicorn", "aiohttp", "sqlalchemy", "prometheus_client"),
-    *("spanguard.hop", "spanguard.receive", "spanguard.forward", "spanguard.admin"),
+    *("spanguard.server", "spanguard.receive", "spanguard.export", "spanguard.server.admin"),
 )
 
 

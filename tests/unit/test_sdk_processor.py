@@ -14,7 +14,7 @@ from spanguard.demo.agents import Agents
 from spanguard.demo.scenarios import BROKEN, HEALTHY
 from spanguard.sdk import Policy, Rule, SpanguardProcessor
 from spanguard.sdk.capture import as_request
-from spanguard.sdk.watch import Watch
+from spanguard.sdk.checker import InProcessChecker
 from tests.support.guarded import Traced
 from tests.support.rig import findings
 
@@ -100,16 +100,14 @@ def test_it_finds_what_check_finds_each_once(make):
 
 
 def test_an_absence_waits_for_grace_and_a_flush_does_not_judge_an_open_run(make):
-    app, watch = Traced(), Watch(Policy(), 2, 30, 2**20, 0)
+    app, checker = Traced(), InProcessChecker(Policy(), 2, 30, 2**20, 0)
     app.teach_baseline()
-    watch.add(as_request(app.spans), 0)
-    watch.step(3, 0)
+    checker.add(as_request(app.spans), 0)
+    checker.step(3)
     lose_a_call(app)
-    watch.add(as_request(app.spans[-1:]), 3)
-    watch.step(32, 0)
-    assert kinds(watch.found) == []
-    watch.step(34, 0)
-    assert kinds(watch.found) == ["tool_span_lost"]
+    checker.add(as_request(app.spans[-1:]), 3)
+    assert kinds(checker.step(32)) == []
+    assert kinds(checker.step(34)) == ["tool_span_lost"]
 
     app = make()
     with app.run() as run:
@@ -182,7 +180,7 @@ def test_a_span_that_it_missed_is_never_called_lost(make, how):
 
 
 def test_memory_stays_bounded_and_forgetting_blames_nothing():
-    app, watch = Traced(), Watch(Policy(), 2, 30, 2**17, 0)
+    app, checker = Traced(), InProcessChecker(Policy(), 2, 30, 2**17, 0)
     app.teach_baseline()
     runs = [app.run() for _ in range(1200)]
     for number, run in enumerate(runs):
@@ -195,14 +193,12 @@ def test_memory_stays_bounded_and_forgetting_blames_nothing():
     sizes = []
     tracemalloc.start()
     for now, batch in enumerate(batches):
-        watch.add(batch, now * 10)
-        watch.step(now * 10, 2e10)
-        assert kinds(watch.found) == []
-        watch.found.clear()
+        checker.add(batch, now * 10)
+        assert kinds(checker.step(now * 10)) == []
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    watch.finish(len(batches) * 10)
-    assert kinds(watch.found) == []
+    checker.detector.finish(end := len(batches) * 10)
+    assert kinds(checker.step(end)) == []
     assert sizes[-1] - sizes[len(sizes) // 4] < 2**19
 
 

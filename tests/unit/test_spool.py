@@ -7,15 +7,15 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from spanguard.hop.pipeline import validated
-from spanguard.hop.startup import open_pipeline
+from spanguard.detector.window import Window
 from spanguard.metrics.exposition import held
+from spanguard.otlp.requests import validated
 from spanguard.otlp.signals import TRACES
 from spanguard.otlp.tenants import NO_TENANT
+from spanguard.server.startup import open_pipeline
 from spanguard.settings.load import load
 from spanguard.spool.database import FORMAT, PAGE_SIZE, Damaged, FormatError, Spool, is_damage
 from spanguard.spool.folder import Folder, FolderError
-from spanguard.window.window import Window
 from tests.support.shapes import request, span, trace
 
 BATCHES = 40
@@ -197,7 +197,9 @@ def test_runs_from_before_the_damage_are_never_blamed(backlog):
     DAMAGE["header"][0](backlog)
     recovered(backlog)
     with started(backlog.parent) as (pipeline, _):
-        assert pipeline.examiner.trouble.touches(1, 2)
+        assert (
+            pipeline.detector._evaluator.gaps.find("", "traces", "shop", 1, 2, "") == "state_lost"
+        )
 
 
 def test_damage_in_the_journal_stops_the_next_commit(tmp_path):

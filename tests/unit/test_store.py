@@ -1,23 +1,36 @@
 import random
+import re
 import sqlite3
 from collections import Counter
 from contextlib import closing
+from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 from msgspec import structs
 
-from spanguard.checks.report import Finding
+from spanguard.model.findings import Finding
 from spanguard.settings.load import SettingError
-from spanguard.store import changes, location, queries, retention, schema
+from spanguard.store import location, schema
 from spanguard.store.findings import Store
-from spanguard.store.journal import Entry, encode
-from spanguard.store.records import HOUR, SECOND, Filters, Limits, StoreError
+from spanguard.store.journal import JournalEntry, SpanOutline, decode_entries, encode
+from spanguard.store.records import (
+    HOUR,
+    SECOND,
+    Filters,
+    FindingRecord,
+    Limits,
+    StoreError,
+    to_record,
+)
 from tests.support.rig import Rig, findings
 from tests.support.shapes import one_call, trace
 
 NOW = 1_790_000_000
 DAY = 86400
-(LOST,) = findings(trace(one_call(spanned=False)))
+API_DOC = Path(__file__).parents[2] / "docs/api.md"
+(LOST,) = map(to_record, findings(trace(one_call(spanned=False))))
+EARLY, LATE = ([SpanOutline(b"1", b"", name, "agent", 1, 2, "", "")] for name in ("early", "late"))
 
 
 def finding(number, **fields):
@@ -26,21 +39,16 @@ def finding(number, **fields):
     return structs.replace(LOST, **ids | {"call_id": f"call_{number}"} | fields)
 
 
-def started(*found):
-    seconds = [int(f.call_id[5:]) if f.call_id[5:].isdigit() else 0 for f in found]
-    return min(seconds), max(seconds)
-
-
-def raised(at, *found, skeleton=b"skeleton"):
-    return Entry(NOW + at, list(found), [], skeleton, 3, *started(*found))
+def raised(at, *found, outline=None):
+    return JournalEntry(NOW + at, list(found), [], outline or encode(EARLY), 3)
 
 
 def resolved(at, found, by="late_span"):
-    return Entry(NOW + at, [], [(found, by)], b"later", 4, *started(found))
+    return JournalEntry(NOW + at, [], [(found, by)], encode(LATE), 4)
 
 
-def write(store, *entries, credited=0):
-    store.write([encode(list(entries))], credited)
+def write(store, *entries, counted=0):
+    store.write([encode(list(entries))], counted)
 
 
 def listed(store, **filters):
@@ -48,25 +56,24 @@ def listed(store, **filters):
     while True:
         page = store.page(Filters(**filters), 7, before)
         found += page.findings
-        if not page.more:
+        if not (before := page.next_cursor):
             return found
-        before = page.findings[-1].position
 
 
 def states(store):
-    return [(s.finding.call_id, s.resolved_by) for s in listed(store)]
+    return [(s.call_id, s.resolved_by) for s in listed(store)]
 
 
-def on_disk(store):
+def on_disk(store, table=schema.findings):
     with store.database.reading() as session:
-        return len(session.execute(schema.findings.select()).all())
+        return len(session.execute(table.select()).all())
 
 
 def run_for(clock, hours, *stores):
     for _ in range(hours):
         clock[0] += 3600
         for store in stores:
-            while store.tidy():
+            while store.enforce_limits():
                 pass
 
 
@@ -100,31 +107,54 @@ class TestOnAnyDatabase:
 
     def test_a_finding_comes_back_as_it_went_in(self, open_store):
         store = open_store()
-        odd = finding(1, service="a\0b'%s?", agent=None, tool="⚙", call_id="c\0", tenant="t")
-        sibling = finding(2, trace_id=odd.trace_id, tenant="t")
-        write(store, raised(1, odd, sibling), raised(2, finding(3, trace_id=odd.trace_id)))
-        detail = store.detail(odd.id)
-        assert detail.stored == (odd, ((NOW + 1) * SECOND, 0), None, None)
-        assert (detail.skeleton, detail.spans) == (b"skeleton", 3)
-        assert [other.finding for other in detail.related] == [sibling]
-        assert listed(store, labels={"service": [odd.service]}, call_id="c\0") == [detail.stored]
-        assert store.detail(odd.id[:16] + "0" * 8) is None
+        odd = finding(1, service="a'%s?", agent=None, tool="⚙", tenant="t", evidence={"a": "\0"})
+        write(store, raised(1, odd), raised(2, finding(3, trace_id=odd.trace_id)))
+        stored = store.finding(odd.id)
+        assert to_record(stored) == odd
+        assert structs.astuple(stored)[-5:] == (0, (NOW + 1) * SECOND, "open", None, None)
+        assert store.outlines([stored]) == {0: (EARLY, 3)}
+        assert listed(store, labels={"service": [odd.service]}, trace_id=odd.trace_id) == [stored]
+        assert store.finding(odd.id[:16] + "0" * 8) is None
+
+    def test_nul_is_replaced_and_still_found(self, open_store):
+        write(store := open_store(), raised(1, finding(1, service="a\0b", call_id="c\0")))
+        (stored,) = listed(store, labels={"service": ["a\0b"]})
+        assert (stored.service, stored.call_id) == ("a\ufffdb", "c\ufffd")
+        assert listed(store, call_id="c\0") == store.lost_calls(["c\0"], None, 9) == [stored]
+
+    def test_an_outline_and_a_group_last_as_long_as_a_finding_has_them(self, open_store):
+        store, one, two = open_store(), finding(1), finding(2)
+        counts = []
+        renamed = structs.replace(two, tool="other")
+        for entry in (raised(1, one, two), resolved(2, one), resolved(3, renamed), raised(4, two)):
+            write(store, entry)
+            counts.append((on_disk(store, schema.outlines), on_disk(store, schema.groups)))
+        assert counts == [(1, 1), (2, 1), (2, 2), (2, 1)]
+
+    def test_the_queries_in_the_docs_run(self, open_store):
+        write(store := open_store(), raised(1, finding(1), finding(2)), resolved(2, finding(2)))
+        queries = re.findall(r"```sql\n(.*?)```", API_DOC.read_text(), re.S)
+        with store.database.reading() as session:
+            answers = [session.execute(sa.text(query)).all() for query in queries]
+        assert answers == [[("shop", "search", 1)], [(finding(2).trace_id, "late_span", 1)]]
 
     def test_a_replay_changes_nothing_but_a_later_raise_reopens(self, open_store):
         store, one, two = open_store(), finding(1), finding(2)
         history = [raised(1, one, two), resolved(2, one), resolved(3, two), raised(4, two)]
         for entry in history:
             write(store, entry)
-        before = listed(store), store.summary(Filters(), 9), store.detail(one.id)
+        before = listed(store), store.summary(Filters(), 9), store.outlines(listed(store))
         assert states(store) == [("call_2", None), ("call_1", "late_span")]
-        assert before[2].skeleton == b"later"
+        assert before[2] == {0: (LATE, 4), 1: (EARLY, 3)}
         for replay in (history, history[1:3], history[:1]):
             write(store, *replay)
-            assert (listed(store), store.summary(Filters(), 9), store.detail(one.id)) == before
+            assert (
+                listed(store),
+                store.summary(Filters(), 9),
+                store.outlines(listed(store)),
+            ) == before
 
-    def test_queries_agree_with_a_plain_list(self, open_store, monkeypatch):
-        for module in (changes, queries, retention):
-            monkeypatch.setattr(module, "BUCKET_BITS", 4)
+    def test_queries_agree_with_a_plain_list(self, open_store):
         chance, store, model = random.Random(0), open_store(most=150), {}
         for step in range(1, 60):
             entries = []
@@ -152,12 +182,12 @@ class TestOnAnyDatabase:
             ]
             times = {"since": (NOW + since) * SECOND, "until": (NOW + until) * SECOND}
             filters = {"labels": labels, "status": status, **times}
-            found = [stored.finding for stored in listed(store, **filters)]
+            found = [to_record(stored) for stored in listed(store, **filters)]
             assert found == [f for _, _, f, _ in sorted(expected, reverse=True)]
             sums = Counter()
             for group in store.summary(Filters(**filters), 99).groups:
-                sums[group.labels[1], group.labels[3], "open"] = group.open
-                sums[group.labels[1], group.labels[3], "resolved"] = group.resolved
+                sums[group.agent, group.tool, "open"] = group.open
+                sums[group.agent, group.tool, "resolved"] = group.resolved
             assert sums == Counter((f.agent, f.tool, state) for _, _, f, state in expected)
 
     def test_the_oldest_are_evicted_for_good_and_that_is_said(self, open_store):
@@ -182,17 +212,17 @@ class TestOnAnyDatabase:
             store, raised(1, finding(1)), raised(500, finding(2)), resolved(501, LOST, "backfill")
         )
         store.record_totals({("shop", ""): {"matched": 1}}, {})
-        store.tidy()
+        store.enforce_limits()
         clock[0] = NOW + DAY + 100
         assert states(store) == [("call_2", None)]
         assert not store.page(Filters(), 1).sampled
         clock[0] += DAY
-        assert not store.tidy()
+        assert not store.enforce_limits()
         with store.database.reading() as session:
             rows = [
                 row for t in schema.metadata.sorted_tables for row in session.execute(t.select())
             ]
-            assert [row[0] for row in rows] == [0, 0], "only the head and the expiry clock stay"
+            assert [row[0] for row in rows] == [0], "only the store's state stays"
         write(store, raised(2 * DAY, finding(3)))
         assert states(store) == [("call_3", None)]
 
@@ -203,7 +233,7 @@ class TestOnAnyDatabase:
         write(store, raised(1, finding(1)))
         store.record_totals({agent: {"lost": 1}}, {})
         if how != "first start":
-            store.tidy()
+            store.enforce_limits()
         clock[1] = days * DAY
         others = [open_store(replica=n) for n in range(2, 6) if how == "fleet"]
         for _ in range(4):
@@ -220,13 +250,13 @@ class TestOnAnyDatabase:
         self, open_store, clock
     ):
         write(store := open_store(), raised(1, finding(1)))
-        store.tidy()
+        store.enforce_limits()
         clock[0] += 300 * DAY
         write(store := open_store(), raised(300 * DAY + 1000, finding(2)))
         assert states(store) == [("call_2", None)]
         for expected in (1, 0):
             for _ in range(13):
-                (store := open_store()).tidy()
+                (store := open_store()).enforce_limits()
                 run_for(clock, 1, store)
                 store.close()
             assert on_disk(store) == expected
@@ -253,14 +283,14 @@ class TestOnAnyDatabase:
             assert expected.items() <= dict(states(store)).items()
         assert open_store(replica=2).lease_backfill(10)
 
-    def test_a_backfill_is_credited_to_one_replica_until_it_is_counted(self, open_store):
+    def test_a_backfill_is_kept_for_one_replica_until_it_is_counted(self, open_store):
         first, second, one = open_store(replica=1), open_store(replica=2), finding(1)
         write(first, raised(1, one))
         for store in (second, first, second):
-            write(store, resolved(2, one, "backfill"), credited=7)
-        assert first.credits(0) == []
-        assert second.credits(7) == second.credits(7) == [(8, [one])]
-        assert second.credits(8) == []
+            write(store, resolved(2, one, "backfill"), counted=7)
+        assert first.uncounted_backfills(0) == []
+        assert second.uncounted_backfills(7) == second.uncounted_backfills(7) == [(8, [one])]
+        assert second.uncounted_backfills(8) == []
 
     def test_one_replica_backfills_at_a_time(self, open_store, clock):
         first, second = open_store(replica=1), open_store(replica=2)
@@ -282,19 +312,16 @@ class TestOnAnyDatabase:
         second.record_totals(totals(102), totals(100))
         clock[0] += 3600
         first.record_totals(totals(6), {})
-        total, hours = first.overview(0, totals(10, since=2), {})[agent]
+        total, hours = first.overview(0, totals(10, since=2), {})["shop", "a\ufffd"]
         assert total == {"lost": 18, "last_run": 102}
         assert {at: counts["lost"] for at, counts in hours.items()} == {hour: 7, hour + HOUR: 11}
 
-    def test_the_schema_is_migrated_once_and_a_newer_one_refused(self, open_store, monkeypatch):
-        write(open_store(), raised(1, finding(1)))
-        steps = []
-        with monkeypatch.context() as patch:
-            patch.setattr(schema, "MIGRATIONS", [steps.append])
-            assert states(open_store()) == states(open_store()) == [("call_1", None)]
-        assert len(steps) == 1
-        with pytest.raises(StoreError, match=r"schema version 2.*upgrade"):
-            open_store().tidy()
+    def test_a_newer_store_is_refused_on_opening_and_while_open(self, open_store):
+        with (store := open_store()).database.writing() as session:
+            session.state["version"] += 1
+        for refusing in (store, open_store()):
+            with pytest.raises(StoreError, match=r"schema version 3.*upgrade spanguard"):
+                refusing.enforce_limits()
 
 
 def test_the_file_and_its_log_stay_within_their_size(open_store, place):
@@ -304,7 +331,7 @@ def test_the_file_and_its_log_stay_within_their_size(open_store, place):
         return sum(path.stat().st_size for path in place.parent.iterdir())
 
     def flood(store, numbers):
-        write(store, *(raised(n / 9, finding(n), skeleton=chance.randbytes(4000)) for n in numbers))
+        write(store, *(raised(n / 9, finding(n), outline=chance.randbytes(4000)) for n in numbers))
 
     with closing(open_store()) as roomy:
         flood(roomy, range(1500))
@@ -315,7 +342,7 @@ def test_the_file_and_its_log_stay_within_their_size(open_store, place):
         assert used() <= size
     (group,) = store.summary(Filters(), 1).groups
     assert group.open > 400
-    assert store.page(Filters(), 1).findings[0].finding.call_id == "call_2999"
+    assert store.page(Filters(), 1).findings[0].call_id == "call_2999"
 
 
 def test_a_damaged_file_is_named_and_replaced_once_it_is_gone(open_store, place):
@@ -330,8 +357,8 @@ def test_a_damaged_file_is_named_and_replaced_once_it_is_gone(open_store, place)
 
 def test_a_failed_write_leaves_nothing_behind(open_store, place):
     store = open_store()
-    store.tidy()
-    refuse = "BEFORE INSERT ON spanguard_blocks BEGIN SELECT raise(ABORT, 'full'); END"
+    store.enforce_limits()
+    refuse = "BEFORE INSERT ON spanguard_findings BEGIN SELECT raise(ABORT, 'full'); END"
     with closing(sqlite3.connect(place)) as other:
         other.execute(f"CREATE TRIGGER refuse {refuse}")
         with pytest.raises(StoreError, match="full"):
@@ -348,7 +375,6 @@ def test_the_journal_orders_its_entries_and_remembers_what_it_left_out(monkeypat
     first, second = (round(entry.wall_time * SECOND) for entry in rig.entries())
     journal = rig.pipeline.journal
     assert first < second
-    assert {(entry.earliest, entry.latest) for entry in rig.entries()} == {(NOW, NOW)}
     assert list(journal.unstored) == [("tool_span_lost", "error")]
     journal.taken(journal.waiting(2**20), dict(journal.unstored))
     rig.wait(1)
@@ -363,12 +389,13 @@ def test_the_journal_follows_a_clock_that_is_set_right():
     assert [round(entry.wall_time - NOW) for entry in rig.entries()] == [8 * DAY, 10, 10]
 
 
-def test_stored_findings_depend_on_this_order_of_fields():
-    """Changing it takes a migration."""
-    assert " ".join(Finding.__struct_fields__) == (
-        "id kind severity trace_id span_id run_span_id service agent tool call_id message evidence "
-        "other_trace_id tenant namespace environment service_version instance scope scope_version"
-    )
+def test_the_store_keeps_every_field_of_a_finding():
+    assert set(FindingRecord.__struct_fields__) == set(Finding.__struct_fields__)
+
+
+def test_a_journal_entry_of_the_first_release_decodes():
+    released = [NOW, [structs.asdict(LOST)], [], encode(EARLY), 3, NOW, NOW]
+    assert decode_entries(encode([released])) == [raised(0, LOST)]
 
 
 @pytest.mark.parametrize(

@@ -63,10 +63,10 @@ def test_a_tool_beside_the_agent_that_asked_for_it_is_an_orphan_and_not_lost():
 
 @pytest.mark.parametrize("call", ["c1", ""])
 def test_a_span_in_another_trace_is_one_finding_on_the_run(call):
-    run, stray = trace(one_call(spanned=False)), trace(tool(305, 500, call))
-    [finding] = findings(stray, run)
+    run, detached = trace(one_call(spanned=False)), trace(tool(305, 500, call))
+    [finding] = findings(detached, run)
     assert (finding.kind, finding.span_id) == ("tool_span_detached", run[-1].span.span_id.hex())
-    assert finding.other_trace_id == stray[0].span.trace_id.hex()
+    assert finding.other_trace_id == detached[0].span.trace_id.hex()
 
 
 def test_traces_are_never_joined_by_an_id_that_is_not_unique():
@@ -135,7 +135,7 @@ def test_odd_values_never_crash_a_check(value):
         run = one_call()
         for shape in (run, *run.children):
             shape.attributes[key] = value
-        found = [f.kind for report in reports(trace(run)) for f in report.findings]
+        found = [f.kind for report in reports(trace(run)) for f in report.raised]
         assert "tool_span_lost" not in found
 
 

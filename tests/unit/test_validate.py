@@ -7,17 +7,16 @@ import pytest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from spanguard.facts.dialects import known
-from spanguard.facts.reader import read_span
-from spanguard.hop.pipeline import validated
+from spanguard.dialects import known
+from spanguard.dialects.reader import read_span, reader_for
 from spanguard.otlp.envelopes import unpack
 from spanguard.otlp.errors import Malformed, TooLarge
+from spanguard.otlp.item_limit import MAX_ITEMS
 from spanguard.otlp.json_codec import to_protobuf
+from spanguard.otlp.requests import sound_body, validated
 from spanguard.otlp.signals import LOGS, METRICS, SIGNALS, TRACES
 from spanguard.otlp.tenants import NO_TENANT
-from spanguard.validate.census import MAX_ITEMS
-from spanguard.validate.others import sound_body
-from spanguard.validate.traces import parse_traces
+from spanguard.otlp.validation import parse_traces
 from tests.support import wire
 from tests.support.captures import captures
 from tests.support.rig import Rig
@@ -38,7 +37,7 @@ def attribute(key: bytes, text: bytes) -> bytes:
 
 
 def kept(traces) -> list[bytes]:
-    return [span for group in traces.groups for span in group.spans]
+    return [span for group in traces.scopes for span in group.spans]
 
 
 # ---- The view against the full classes ----
@@ -85,9 +84,9 @@ def canonical(raw: bytes) -> bytes:
     return span.SerializeToString()
 
 
-def in_full(fact):
-    fact.read()
-    return fact
+def in_full(summary):
+    summary.read()
+    return summary
 
 
 ODDITIES = {
@@ -108,11 +107,11 @@ def test_the_view_reads_the_facts_that_the_full_classes_hold(oddity):
     for document in rng.sample(documents, 40) + rng.sample(with_events, 10):
         for _, spans in unpack(to_protobuf(TRACES, document)[0])[0]:
             spans = [scrambled(raw, rng, oddity) for raw in spans]
-            (group,) = parse_traces(envelope(*spans)).groups
-            (plain,) = parse_traces(envelope(*map(canonical, spans))).groups
+            (group,) = parse_traces(envelope(*spans)).scopes
+            (plain,) = parse_traces(envelope(*map(canonical, spans))).scopes
             assert group.spans == spans
-            source = group.source
-            dialects = known() if source.odd else plain.source.dialects
+            source = reader_for(group)
+            dialects = known() if source.odd else reader_for(plain).dialects
             for raw, place in zip(spans, group.places, strict=True):
                 expected = read_span(canonical(raw), source.origin, dialects)
                 assert in_full(source.read(raw)) == in_full(expected)
@@ -144,7 +143,7 @@ def test_concatenated_requests_and_a_repeated_resource_merge():
     rig.wait(5)
     sent, left = (TRACES.request.FromString(b).resource_spans for b in (body, rig.delivered[0][1]))
     assert [by.resource for by in left] == [by.resource for by in sent]
-    assert parse_traces(body).groups[0].source.origin.service == "x"
+    assert reader_for(parse_traces(body).scopes[0]).origin.service == "x"
 
 
 # ---- Repairs and rejections ----
@@ -245,7 +244,7 @@ class TestWholeRequests:
 
 
 def test_millions_of_empty_spans_are_refused_unparsed(monkeypatch):
-    monkeypatch.delattr("spanguard.validate.census.unpack")
+    monkeypatch.delattr("spanguard.otlp.item_limit.unpack")
     with pytest.raises(TooLarge):
         parse_traces(sized(1, sized(2, sized(2) * 8_000_000)))
 

@@ -122,11 +122,11 @@ def test_a_late_span_carries_the_mark_that_its_run_could_not():
     assert rig.marks() == {"execute_tool search": {"spanguard.findings": ["agent_truncated"]}}
 
 
-@pytest.mark.parametrize("stray_first", [True, False])
+@pytest.mark.parametrize("lone_first", [True, False])
 @pytest.mark.parametrize("apart", [1, 300])
-def test_a_detached_span_is_one_open_finding_whichever_half_comes_first(stray_first, apart):
+def test_a_detached_span_is_one_open_finding_whichever_half_comes_first(lone_first, apart):
     rig, halves = Rig(), [trace(one_call(spanned=False)), trace(tool(305, 500, "c1"))]
-    for half in halves[:: -1 if stray_first else 1]:
+    for half in halves[:: -1 if lone_first else 1]:
         rig.send(half)
         rig.wait(apart)
     rig.wait(60)
@@ -191,13 +191,13 @@ def test_tenants_share_no_trace_and_no_batch():
     rig.send(only(spans, "execute_tool"), Tenant("b", (("x-scope-orgid", "b"),)))
     rig.wait(40)
     assert [(f.kind, f.tenant) for f in rig.open_findings()] == [("tool_span_lost", "a")]
-    assert sorted(lane.tenant.name for lane, _ in rig.delivered) == ["a", "b"]
+    assert sorted(queue.tenant.name for queue, _ in rig.delivered) == ["a", "b"]
 
 
 def test_a_refusal_makes_an_absence_inconclusive():
     rig = Rig()
     rig.send(trace(one_call(spanned=False)))
-    rig.pipeline.refused()
+    rig.refuse()
     rig.wait(100)
     assert (rig.marks(), rig.verdicts()) == ({}, {"inconclusive/hop_trouble": 1})
     rig.send(trace(one_call(spanned=False, call="c2")))
@@ -205,17 +205,17 @@ def test_a_refusal_makes_an_absence_inconclusive():
     assert rig.raised() == ["tool_span_unconfirmed", "tool_span_lost"]
 
 
-def test_later_trouble_does_not_undo_a_finding():
+def test_a_later_gap_does_not_undo_a_finding():
     rig, spans = Rig(), trace(one_call(spanned=False))
     rig.send(spans)
     rig.wait(40)
-    rig.pipeline.refused()
+    rig.refuse()
     rig.send(spans)
     rig.wait(40)
     assert (rig.raised(), rig.resolved()) == (["tool_span_lost"], [])
 
 
-def test_spans_that_leave_early_keep_their_facts():
+def test_spans_that_leave_early_keep_their_summaries():
     rig, spans = Rig(), trace(one_call())
     for sent in spans:
         rig.send([sent])
@@ -224,17 +224,17 @@ def test_spans_that_leave_early_keep_their_facts():
     assert (len(rig.spans()), rig.raised(), rig.verdicts()) == (4, [], {"ok": 1})
 
 
-def test_facts_that_are_forgotten_early_make_the_run_inconclusive():
+def test_spans_that_are_forgotten_early_make_the_run_inconclusive():
     rig, spans = Rig(), trace(one_call())
     rig.send(only(spans, "execute_tool"))
     rig.wait(40)
-    rig.pipeline.examiner.trim(rig.pipeline.now, 2e9, 0, 0)
+    rig.pipeline.detector.trim(rig.pipeline.now, 0, 0)
     rig.send(without(spans, "execute_tool"))
     rig.wait(40)
     assert (rig.marks(), rig.verdicts()) == ({}, {"inconclusive/hop_trouble": 1})
 
 
-@pytest.mark.parametrize("where", ["window.examiner.judge", "validate.traces.read_span"])
+@pytest.mark.parametrize("where", ["detector.evaluator.judge", "dialects.reader.read_span"])
 def test_an_exception_in_a_check_forwards_the_trace_unmarked(monkeypatch, caplog, where):
     def broken(*arguments, **options):
         raise ValueError("A private question")
@@ -272,21 +272,23 @@ def test_both_halves_of_a_detached_call_are_marked():
 
 
 @pytest.mark.parametrize(("grace", "delay"), [("30s", 29.5), ("2s", 0)])
-def test_a_stray_that_arrives_within_grace_is_never_first_called_lost_or_orphaned(grace, delay):
+def test_a_tool_span_elsewhere_that_arrives_within_grace_is_never_first_called_lost_or_orphaned(
+    grace, delay
+):
     rig = Rig(grace=grace)
-    run, stray = trace(one_call(spanned=False)), trace(tool(305, 500, "c1"))
-    rig.send(run if delay else stray)
+    run, lone = trace(one_call(spanned=False)), trace(tool(305, 500, "c1"))
+    rig.send(run if delay else lone)
     rig.wait(delay)
-    rig.send(stray if delay else run)
+    rig.send(lone if delay else run)
     rig.wait(60)
     assert rig.raised() == ["tool_span_detached"]
 
 
-def test_one_tenants_refusals_do_not_blind_the_checks_for_another():
+def test_one_tenants_refusals_hold_nothing_back_from_another():
     rig = Rig()
     for name in "ab":
         rig.send(trace(one_call(spanned=False)), Tenant(name, (("x-scope-orgid", name),)))
-    rig.pipeline.refused("a")
+    rig.refuse("a")
     rig.wait(40)
     found = sorted((finding.tenant, finding.kind) for finding in rig.open_findings())
     assert found == [("a", "tool_span_unconfirmed"), ("b", "tool_span_lost")]

@@ -12,8 +12,8 @@ from itertools import chain, islice
 from typing import Any, Final
 
 from spanguard.backfill.rows import Row
-from spanguard.backfill.times import Habits, Unclear, nanoseconds
-from spanguard.facts.model import MAX_NAME
+from spanguard.backfill.times import TimeFormat, Unclear, nanoseconds
+from spanguard.model.spans import MAX_NAME
 
 MAX_LINE: Final = 16 * 2**20
 MAX_DOCUMENT: Final = 256 * 2**20
@@ -56,12 +56,12 @@ class LogError(Exception):
     """The file cannot be used. The text says why, and where."""
 
 
-def read_log(file: io.BufferedReader, habits: Habits) -> Iterator[tuple[int, Row | str]]:
+def read_log(file: io.BufferedReader, time_format: TimeFormat) -> Iterator[tuple[int, Row | str]]:
     """Yield each row, or why it is invalid, with its line number."""
     try:
         for line, record in _records(file):
             try:
-                yield line, record if isinstance(record, str) else _row(record, habits)
+                yield line, record if isinstance(record, str) else _row(record, time_format)
             except ValueError as error:
                 yield line, str(error)
             except Unclear as error:
@@ -75,13 +75,13 @@ def _text(value: object) -> str:
     return "" if text.lower() in _NOTHING else text.encode(errors="replace").decode()
 
 
-def _row(record: dict[str, Any], habits: Habits) -> Row:
+def _row(record: dict[str, Any], time_format: TimeFormat) -> Row:
     if lacking := [name for name in _REQUIRED if not _text(record.get(name))]:
         raise ValueError(f"no {', '.join(lacking)}")
     times = []
     for name in ("start", "end"):
         try:
-            times.append(nanoseconds(_text(record[name]), habits))
+            times.append(nanoseconds(_text(record[name]), time_format))
         except (ValueError, Unclear) as error:
             kind = Unclear if isinstance(error, Unclear) else ValueError
             raise kind(f"{name} {record[name][:60]!a} {error}") from None

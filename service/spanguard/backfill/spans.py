@@ -10,9 +10,9 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from spanguard import __version__
 from spanguard.backfill.rows import Row
-from spanguard.checks.report import Finding
 from spanguard.otlp.tenants import NO_TENANT, Tenant, tenant_of
-from spanguard.store.journal import Bone
+from spanguard.store.journal import SpanOutline
+from spanguard.store.records import FindingRecord
 
 # The trace was sampled, since its run was exported; and the parent is not remote.
 _FLAGS = 0x101
@@ -22,10 +22,10 @@ def _attributes(values: dict[str, str | None]) -> list[KeyValue]:
     return [KeyValue(key=k, value=AnyValue(string_value=v)) for k, v in values.items() if v]
 
 
-def bone_for(finding: Finding, row: Row) -> Bone:
+def outline_for(finding: FindingRecord, row: Row) -> SpanOutline:
     """The span's id depends on the finding alone, so a span that is sent twice is one span."""
     tool = finding.tool or row.tool
-    return Bone(
+    return SpanOutline(
         blake2b(finding.id.encode(), digest_size=8, person=b"backfill").digest(),
         bytes.fromhex(finding.run_span_id or finding.span_id),
         f"execute_tool {tool}".rstrip(),
@@ -37,38 +37,35 @@ def bone_for(finding: Finding, row: Row) -> Bone:
     )
 
 
-def request_for(calls: Iterable[tuple[Finding, Row]]) -> bytes:
+def request_for(calls: Iterable[tuple[FindingRecord, Row]]) -> bytes:
     request = ExportTraceServiceRequest()
     for finding, row in calls:
-        bone = bone_for(finding, row)
+        outline = outline_for(finding, row)
         group = request.resource_spans.add()
-        group.resource.attributes.extend(
-            _attributes(
-                {
-                    "service.name": finding.service,
-                    "service.namespace": finding.namespace,
-                    "service.version": finding.service_version,
-                    "deployment.environment.name": finding.environment,
-                }
-            )
-        )
+        resource = {
+            "service.name": finding.service,
+            "service.namespace": finding.namespace,
+            "service.version": finding.service_version,
+            "deployment.environment.name": finding.environment,
+        }
+        group.resource.attributes.extend(_attributes(resource))
         scope = group.scope_spans.add()
         scope.scope.name, scope.scope.version = "spanguard.backfill", __version__
         attributes = {
             "gen_ai.operation.name": "execute_tool",
-            "gen_ai.tool.name": bone.label,
-            "gen_ai.tool.call.id": bone.call_id,
+            "gen_ai.tool.name": outline.label,
+            "gen_ai.tool.call.id": outline.call_id,
             "error.type": "_OTHER" if row.failed else None,
         }
         span = scope.spans.add(
             trace_id=bytes.fromhex(finding.trace_id),
-            span_id=bone.id,
-            parent_span_id=bone.parent,
+            span_id=outline.id,
+            parent_span_id=outline.parent,
             flags=_FLAGS,
-            name=bone.name,
+            name=outline.name,
             kind=Span.SPAN_KIND_INTERNAL,
-            start_time_unix_nano=bone.start,
-            end_time_unix_nano=bone.end,
+            start_time_unix_nano=outline.start,
+            end_time_unix_nano=outline.end,
             attributes=_attributes(attributes),
         )
         span.attributes.add(key="spanguard.backfilled").value.bool_value = True

@@ -27,14 +27,14 @@ class Unclear(Exception):
     """The time has several readings, and so will the rest of its file."""
 
 
-class Habits(NamedTuple):
+class TimeFormat(NamedTuple):
     """What the user has said about how times are written."""
 
     zone: tzinfo | None = None
     day_first: bool | None = None
 
 
-def nanoseconds(written: str, habits: Habits) -> int:
+def nanoseconds(written: str, time_format: TimeFormat) -> int:
     """Raises `Unclear`, or `ValueError` if this is no time."""
     text = written.strip()
     if len(text) > 100:
@@ -45,7 +45,7 @@ def nanoseconds(written: str, habits: Habits) -> int:
         return _from_epoch(Decimal(text.replace(",", ".")))
     fraction = _FRACTION.search(text)
     try:
-        moment = _moment(_FRACTION.sub("", text), habits)
+        moment = _moment(_FRACTION.sub("", text), time_format)
         found = (moment - _EPOCH) // timedelta(microseconds=1) * 1000
     except (parser.ParserError, ArithmeticError):
         raise ValueError("is not a time") from None
@@ -64,7 +64,7 @@ def _from_epoch(number: Decimal) -> int:
     raise ValueError("is not seconds, milliseconds, microseconds or nanoseconds since 1970")
 
 
-def _moment(text: str, habits: Habits) -> datetime:
+def _moment(text: str, time_format: TimeFormat) -> datetime:
     name = None
     if re.fullmatch(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(Z|[+-]\d\d:\d\d)?", text):
         try:
@@ -72,13 +72,13 @@ def _moment(text: str, habits: Habits) -> datetime:
         except ValueError:
             raise parser.ParserError(text) from None
     else:
-        moment, name = _spelled_out(_NOISE.sub(" ", text), habits.day_first)
+        moment, name = _spelled_out(_NOISE.sub(" ", text), time_format.day_first)
     if moment.tzinfo is not None:
         return moment
-    if habits.zone is None:
+    if time_format.zone is None:
         lacks = f"has the zone {name}, which names no single offset" if name else "has no zone"
         raise Unclear(f"{lacks}; pass --timezone, such as UTC or Europe/Berlin")
-    readings = [moment.replace(tzinfo=habits.zone, fold=fold) for fold in (0, 1)]
+    readings = [moment.replace(tzinfo=time_format.zone, fold=fold) for fold in (0, 1)]
     readings = [reading for reading in readings if name in (None, reading.tzname())]
     if not readings:
         raise Unclear(f"has the zone {name}, which --timezone does not use at that time")
@@ -98,7 +98,7 @@ def _spelled_out(text: str, day_first: bool | None) -> tuple[datetime, str | Non
     def read(default: datetime, *, day: bool, year: bool = False) -> datetime:
         return parser.parse(text, default=default, tzinfos=zone, dayfirst=day, yearfirst=year)
 
-    # After a leading year comes the month, whatever the habit.
+    # After a leading year comes the month, whatever the user has said.
     settled = False if _YEAR_FIRST.search(text) else day_first
     moment = read(_DEFAULTS[0], day=bool(settled))
     if moment != read(_DEFAULTS[1], day=bool(settled)):

@@ -1,1 +1,1 @@
-"""Judges a trace's facts. Nothing here reads a clock, a disk or a socket; start at `judge`."""
+"""Judges a trace's spans. Nothing here reads a clock, a disk or a socket; start at `judge`."""

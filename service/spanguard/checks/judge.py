@@ -1,30 +1,34 @@
-"""Runs every check on one trace. The hop, `check` and the in-process guard all come here."""
+"""Lays one trace out as runs, verifies each, and accounts for the spans that have no run."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from msgspec import structs
 
-from spanguard.checks import accounting, calls, catalogue, joins, structure
-from spanguard.checks.calls import Ledger
-from spanguard.checks.case import Blind, Case
-from spanguard.checks.elsewhere import Search, offer
-from spanguard.checks.joins import Claim
-from spanguard.checks.knowledge import Knowledge
-from spanguard.checks.matching import Spare, event_spans
-from spanguard.checks.policy import Policy
-from spanguard.checks.report import Report
+from spanguard.checks import accounting, index_keys, placement
+from spanguard.checks.calls import RunCalls
+from spanguard.checks.context import CheckContext, Lookups, Report
+from spanguard.checks.cross_trace import links_above, offer, search_of
+from spanguard.checks.index_keys import Claim
+from spanguard.checks.invariants import INVARIANTS
+from spanguard.checks.matching import SpareSpans, event_spans
 from spanguard.checks.runs import Tree, by_start
-from spanguard.checks.turns import link_turns, turns_of
-from spanguard.facts.model import (
+from spanguard.checks.turns import Source
+from spanguard.dialects.parsing.calls import is_unique
+from spanguard.model import kinds
+from spanguard.model.findings import CallRuling, Explanation
+from spanguard.model.policy import Policy
+from spanguard.model.spans import (
     AGENT,
+    ARCHIVED_BELOW,
     MODEL,
     OTHER,
     STEP,
     TOOL,
     UNLABELLED,
-    Fact,
+    Call,
+    LogEvidence,
     Messages,
-    Note,
+    SpanSummary,
     merged,
 )
 
@@ -33,61 +37,54 @@ _MAX_LOOSE = 256
 
 
 def judge(
-    trace_id: bytes,
-    tenant: str,
-    facts: dict[bytes, Fact],
-    notes: Iterable[Note],
+    spans: dict[bytes, SpanSummary],
+    logs: Collection[LogEvidence],
     policy: Policy,
-    knowledge: Knowledge,
+    lookups: Lookups,
     *,
     final: bool,
-    blind: Blind | None = None,
-    apart: str = "",
+    explain: bool = False,
 ) -> Report:
     """Judge the spans that have arrived. `final` says that no more are expected.
 
-    The result depends on which facts there are, not on their order.
+    The result depends on which spans there are, not on their order.
     """
-    tree = Tree(_with_notes(facts, notes) if notes else facts, final)
-    case = Case(trace_id, tenant, tree, policy, knowledge, blind, apart)
-    report = case.report
-    _survey(case)
-    ledgers, strays, runless = [], list(tree.strays), list(tree.strays)
+    tree = Tree(_with_logs(spans, logs) if logs else spans, final)
+    context = CheckContext(tree, policy, lookups)
+    report = context.report
+    _survey(context)
+    runs, runless_tools, runless = [], list(tree.runless_tools), list(tree.runless_tools)
     uncovered = 0
     for run in tree.runs:
         role = run.span.role
-        if not run.models and not run.tools and (role != AGENT or run.subruns):
-            continue
+        if not run.models and not run.tools:
+            if role != AGENT or run.subruns or run.span.traits & ARCHIVED_BELOW:
+                continue
         if role == STEP and not run.models:
-            strays += run.tools
+            runless_tools += run.tools
         elif role == OTHER or role == MODEL:
             runless += run.models + run.tools
-        turns = accounting.drop_duplicate_turns(case, run, turns_of(run))
-        link_turns(run, turns, policy.late_tolerance)
-        ledgers.append(ledger := Ledger(case, run, turns))
-        uncovered += len(ledger.open)
-    search = _cover_from_the_trace(case, ledgers) if uncovered else None
-    reported: set[str] = set()
-    if len(ledgers) > 1:
+        runs.append(calls := RunCalls(run, tree, policy, context.stripped))
+        uncovered += len(calls.open)
+    if uncovered:
+        _cover_from_the_trace(context, runs)
         # Where an agent sums up its sub-agents' calls, the model that asked speaks first.
-        ledgers.sort(
-            key=lambda ledger: (not ledger.turns, ledger.run.span.start, ledger.run.span.id)
-        )
-    for ledger in ledgers:
-        _judge_run(case, ledger, search, reported)
-    if runless or strays or tree.loose:
-        misplaced = structure.check_siblings(case, ledgers, runless)
-        used = misplaced | {d.span.id for x in ledgers for d in x.open if d.span is not None}
-        for tool in strays:
+        runs.sort(key=lambda calls: (not calls.turns, by_start(calls.run.span)))
+    for calls in runs:
+        _judge_run(context, calls, explain)
+    if runless or runless_tools or tree.loose:
+        used = placement.check_siblings(context, runs, runless)
+        used |= {e.span.id for calls in runs for e in calls.open if e.span is not None}
+        for tool in runless_tools:
             if tool.id not in used:
-                structure.check_stray(case, tool)
+                placement.check_runless_tool(context, tool)
         # Their run is probably still going on, but may be in another trace or replica.
         for tool in tree.loose if final else sorted(tree.loose, key=by_start)[-_MAX_LOOSE:]:
             if tool.id not in used:
-                offer(case, tool, structure.links_above(case, tool), by_time=False)
+                offer(context, tool, links_above(context, tool), by_time=False)
     if tree.holes:
-        report.whole = all(fact.role == AGENT for fact in tree.holes)
-        structure.check_parents(case, final)
+        report.whole = all(span.role == AGENT for span in tree.holes)
+        placement.check_parents(context, final)
         report.unfinished = not final
     if report.findings:
         violated = {f.run_span_id for f in report.findings if f.severity == "error"}
@@ -96,98 +93,106 @@ def judge(
     return report
 
 
-def _with_notes(facts: dict[bytes, Fact], notes: Iterable[Note]) -> dict[bytes, Fact]:
-    """Return the facts with what log records add to spans that recorded no messages."""
-    gathered: dict[bytes, Note] = {}
-    for note in sorted(notes, key=repr):
-        if note.span_id in facts:
-            so_far = gathered.setdefault(note.span_id, Note(note.span_id))
-            so_far.traits |= note.traits
-            so_far.output = merged(so_far.output, note.output)
-            so_far.input = merged(so_far.input, note.input)
-    facts = dict(facts)
-    for span_id, note in gathered.items():
-        fact = facts[span_id]
-        if fact.role == MODEL or fact.role == AGENT:
-            fact.read()
-            facts[span_id] = structs.replace(
-                fact,
-                traits=fact.traits | note.traits,
-                output=fact.output or note.output,
-                input=fact.input or note.input,
-            )
-    # Records of results can lag, or be filtered out, while those of answers arrive.
-    for span_id, note in gathered.items():
-        if facts[span_id].role == MODEL and facts[span_id].input is None and note.output:
-            facts[span_id].input = Messages()
-    return facts
-
-
-def _survey(case: Case) -> None:
-    report = case.report
-    for fact in case.tree.facts.values():
-        role = fact.role
-        if role == TOOL or role == AGENT:
-            report.instrumented.add(fact.origin.service)
-        if fact.links:
-            case.linked = True
-        if fact.links and role != TOOL:
-            claim = Claim(case.trace_id, "", "matched")
-            report.posts += [(joins.claims_on(link), claim) for link in fact.links]
-        if fact.traits & UNLABELLED:
-            message = "A tool span lacks gen_ai.operation.name."
-            case.find(
-                catalogue.UNLABELLED, fact, None, message, {}, tool=fact.label, call_id=fact.call_id
-            )
-
-
-def _cover_from_the_trace(case: Case, ledgers: list[Ledger]) -> Search:
-    """Let any tool span in the trace cover the calls that their own run has no span for."""
-    tree = case.tree
-    spare = tree.strays + tree.loose
-    for ledger in ledgers:
-        run = ledger.run
-        spare += [fact for fact in run.inner if fact.role == TOOL]
-        if (run.span.role != AGENT and (run.span.role != STEP or not run.models)) or run.headless:
-            spare += ledger.left_over
-    tools = [fact for fact in tree.facts.values() if fact.role == TOOL]
-    for fact in tree.facts.values():
-        if fact.event_calls:
-            tools += event_spans(fact)
-            spare += event_spans(fact) if fact.role in (STEP, OTHER) else ()
-    pool = Spare(spare, tools)
-    for ledger in sorted(ledgers, key=lambda x: (x.run.span.start, x.run.span.id)):
-        for declared in ledger.open:
-            pool.cover(declared, case.policy.late_tolerance)
-    return Search(case)
-
-
-def _judge_run(case: Case, ledger: Ledger, search: Search | None, reported: set[str]) -> None:
-    run, verdict = ledger.run, ledger.verdict
-    calls.settle(case, ledger, search, reported)
-    for declared in ledger.pauses:
-        search = search or Search(case)
-        if (found := search.find(declared)) and found.by != "link" and not case.apart:
-            search.claim(declared, found.stray, outcome="orphaned")
-    structure.check_times(case, ledger)
-    if ledger.left_over:
-        accounting.check_duplicate_tools(case, ledger)
-    if ledger.left_over or (ledger.calls and ledger.calls[-1].resumed_by):
-        _offer_foreign_tools(case, ledger)
-    accounting.check_usage(case, ledger)
+def _judge_run(context: CheckContext, calls: RunCalls, explain: bool) -> None:
+    run, verdict = calls.run, calls.verdict
+    states = {}
+    for name, _, verify, diagnose in INVARIANTS:
+        state = verify(context, calls)
+        states[name] = diagnose(context, calls) if state == "fails" else state
+    calls.count()
+    for pause in calls.pauses:
+        found = (search := search_of(context)).find(pause)
+        if found and found.by != "link" and not context.lookups.incomplete_reason:
+            search.claim(pause, found.span, "orphaned")
+    if calls.left_over or calls.has_approved:
+        _offer_foreign_tools(context, calls)
     if verdict.toolless and not run.headless:
-        accounting.check_latency(case, run)
-    verdict.reason = case.doubt(run.span) or verdict.reason
+        accounting.check_latency(context, run)
+    verdict.reason = context.doubt(run.span) or calls.doubt or verdict.reason
+    if explain:
+        rulings = []
+        for expected in dict.fromkeys(calls.calls + calls.open):
+            call, rule = expected.call or Call("", ""), expected.rule
+            rulings.append(CallRuling(call.name, call.id, rule.outcome, rule.id, rule.explanation))
+        tools = run.tools + [span for span in run.inner if span.role == TOOL]
+        verdict.explanation = Explanation(states, rulings, tools, run.subagents)
     if run.models or run.span.role == AGENT:
-        case.report.verdicts.append(verdict)
+        context.report.verdicts.append(verdict)
 
 
-def _offer_foreign_tools(case: Case, ledger: Ledger) -> None:
-    """Post the tool spans whose call may have been declared in another trace."""
-    own = {d.call.id for d in ledger.calls if d.call and d.resumed_by is None}
-    resumed = [d.span for d in ledger.calls if d.span and d.resumed_by]
-    for tool in ledger.left_over + resumed:
-        undeclared = not ledger.verdict.reason and tool.call_id not in own
-        links = structure.links_above(case, tool) if case.linked else ()
-        if links or (undeclared and joins.is_unique(tool.call_id)):
-            offer(case, tool, links, by_time=False)
+def _with_logs(
+    spans: dict[bytes, SpanSummary], logs: Collection[LogEvidence]
+) -> dict[bytes, SpanSummary]:
+    """Return the spans with what log records add to those that recorded no messages."""
+    gathered: dict[bytes, LogEvidence] = {}
+    for log in sorted(logs, key=repr):
+        if log.span_id in spans and spans[log.span_id].role in (MODEL, AGENT):
+            so_far = gathered.setdefault(log.span_id, LogEvidence(log.span_id))
+            so_far.traits |= log.traits
+            so_far.output = merged(so_far.output, log.output)
+            so_far.input = merged(so_far.input, log.input)
+    spans = dict(spans)
+    for span_id, log in gathered.items():
+        span = spans[span_id]
+        span.read()
+        # Records of results can lag, or be filtered out, while those of answers arrive.
+        lagging = Messages() if span.role == MODEL and log.output else None
+        spans[span_id] = structs.replace(
+            span,
+            traits=span.traits | log.traits,
+            output=span.output or log.output,
+            input=span.input or log.input or lagging,
+        )
+    return spans
+
+
+def _survey(context: CheckContext) -> None:
+    report = context.report
+    for span in context.tree.spans.values():
+        role = span.role
+        if role == TOOL or role == AGENT:
+            report.instrumented.add(span.origin.service)
+        if span.links:
+            context.linked = True
+            if role != TOOL:
+                claim = Claim(context.lookups.trace_id, "", "matched")
+                report.entries += [(index_keys.claims_on(link), claim) for link in span.links]
+        if span.traits & UNLABELLED:
+            context.find(
+                kinds.UNLABELLED, span, None, "A tool span lacks gen_ai.operation.name.", {}
+            )
+
+
+def _cover_from_the_trace(context: CheckContext, runs: list[RunCalls]) -> None:
+    """Let any tool span in the trace cover the calls that their own run has no span for."""
+    tree = context.tree
+    spare = tree.runless_tools + tree.loose
+    for calls in runs:
+        run = calls.run
+        spare += [span for span in run.inner if span.role == TOOL]
+        if (run.span.role != AGENT and (run.span.role != STEP or not run.models)) or run.headless:
+            spare += calls.left_over
+    tools = [span for span in tree.spans.values() if span.role == TOOL]
+    for span in tree.spans.values():
+        if span.event_calls:
+            tools += event_spans(span)
+            spare += event_spans(span) if span.role in (STEP, OTHER) else ()
+    pool = SpareSpans(spare, tools)
+    for calls in sorted(runs, key=lambda calls: by_start(calls.run.span)):
+        for expected in calls.open:
+            pool.cover(expected, context.policy.late_tolerance)
+            if (cover := expected.span) and not (
+                is_unique(cover.call_id) and cover.id in tree.spans
+            ):
+                context.report.interdependent += cover.id[:8], calls.run.span.id
+
+
+def _offer_foreign_tools(context: CheckContext, calls: RunCalls) -> None:
+    """Offer the tool spans whose call may have been declared in another trace."""
+    own = {e.call.id for e in calls.calls if e.call and e.source is not Source.APPROVED}
+    approved = [e.span for e in calls.calls if e.span and e.source is Source.APPROVED]
+    for tool in calls.left_over + approved:
+        undeclared = not calls.verdict.reason and tool.call_id not in own
+        links = links_above(context, tool)
+        if links or (undeclared and is_unique(tool.call_id)):
+            offer(context, tool, links, by_time=False)

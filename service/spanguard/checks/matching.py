@@ -10,67 +10,72 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from itertools import islice
 
-from spanguard.checks.joins import are_different, is_unique, same_name
+from msgspec import structs
+
 from spanguard.checks.runs import Run, by_start
-from spanguard.checks.turns import Declared, Turn
-from spanguard.facts.model import AGENT, TOOL, Fact
+from spanguard.checks.turns import ExpectedCall, Source, Turn
+from spanguard.dialects.parsing.calls import are_different, is_unique, same_name
+from spanguard.model.names import declared_name
+from spanguard.model.spans import AGENT, MAX_NAME, TOOL, Call, Origin, SpanSummary
 
 # How many spans are tried for a call that only a loose match could cover.
 _NEARBY = 64
+_NO_ORIGIN = Origin(b"", "")
 
 
 def _pair(
-    wanted: list[Declared],
-    tools: dict[bytes, Fact],
-    call_key: Callable[[Declared], Hashable],
-    tool_key: Callable[[Fact], Hashable],
-) -> list[Declared]:
+    wanted: list[ExpectedCall],
+    tools: dict[bytes, SpanSummary],
+    call_key: Callable[[ExpectedCall], Hashable],
+    tool_key: Callable[[SpanSummary], Hashable],
+) -> list[ExpectedCall]:
     """Match on equal keys, in order, taking from `tools`. A false key matches nothing."""
     if not wanted or not tools:
         return wanted
-    queues: dict[Hashable, deque[Fact]] = {}
+    queues: dict[Hashable, deque[SpanSummary]] = {}
     for tool in tools.values():
         if key := tool_key(tool):
             queues.setdefault(key, deque()).append(tool)
-    for declared in wanted:
-        if queue := queues.get(call_key(declared)):
-            declared.span = tools.pop(queue.popleft().id)
-    return [declared for declared in wanted if declared.span is None]
+    for expected in wanted:
+        if queue := queues.get(call_key(expected)):
+            expected.span = tools.pop(queue.popleft().id)
+    return [expected for expected in wanted if expected.span is None]
 
 
-def _id(declared: Declared) -> str:
-    return declared.call.id if declared.call else ""
+def _id(expected: ExpectedCall) -> str:
+    return expected.call.id if expected.call else ""
 
 
-def _name(declared: Declared) -> str:
-    return declared.call.name if declared.call else ""
+def _name(expected: ExpectedCall) -> str:
+    return expected.call.name if expected.call else ""
 
 
 def _pair_respelt(
-    wanted: list[Declared], spans: dict[bytes, Fact], turn_of: dict[bytes, Turn] | None
+    wanted: list[ExpectedCall], spans: dict[bytes, SpanSummary], turn_of: dict[bytes, Turn] | None
 ) -> None:
     """Match spans with no name, or another spelling of it; within a turn, if turns are given."""
-    pools: dict[Turn | None, dict[bytes, Fact]] = {}
+    pools: dict[Turn | None, dict[bytes, SpanSummary]] = {}
     for span in spans.values():
         pools.setdefault(turn_of.get(span.id) if turn_of else None, {})[span.id] = span
-    for declared in wanted:
-        pool = pools.get(declared.turn if turn_of else None, {})
+    for expected in wanted:
+        pool = pools.get(expected.turn if turn_of else None, {})
         for span in islice(pool.values(), _NEARBY):
-            name = span.label or (span.name.partition(".")[0] if span.role == AGENT else "")
-            if same_name(_name(declared), name) and not are_different(_id(declared), span.call_id):
-                declared.span = spans.pop(pool.pop(span.id).id)
+            if same_name(_name(expected), span.callee) and not are_different(
+                _id(expected), span.call_id
+            ):
+                expected.span = spans.pop(pool.pop(span.id).id)
                 break
 
 
-def match_in_run(run: Run, turns: list[Turn], calls: list[Declared]) -> list[Fact]:
+def match_in_run(run: Run, turns: list[Turn], calls: list[ExpectedCall]) -> list[SpanSummary]:
     """Cover calls with the run's own tool spans; return the spans that are left over."""
     by_id = {tool.call_id: tool for tool in run.tools}
-    ids = [declared.call.id if declared.call else "" for declared in calls]
+    ids = [expected.call.id if expected.call else "" for expected in calls]
     declared_ids = set(ids)
     if len(run.tools) == len(by_id) and len(ids) == len(declared_ids) and "" not in by_id:
         if declared_ids.issuperset(by_id):
-            for number, declared in enumerate(calls):
-                declared.span = by_id.get(ids[number])
+            for number, expected in enumerate(calls):
+                expected.span = by_id.get(ids[number])
             return []
     tools = {tool.id: tool for tool in sorted(run.tools, key=by_start)}
     turn_of: dict[bytes, Turn] = {tool.id: turn for turn in turns for tool in turn.tools}
@@ -99,78 +104,90 @@ def match_in_run(run: Run, turns: list[Turn], calls: list[Declared]) -> list[Fac
             wanted, pool, lambda d: (_name(d), d.turn), lambda t: (t.label, turn_of.get(t.id))
         )
         wanted = _pair(wanted, pool, _name, lambda t: t.label)
-        wanted = [declared for declared in wanted if not is_unique(_id(declared))]
-    _pair_respelt([declared for declared in calls if declared.span is None], tools, turn_of)
+        wanted = [expected for expected in wanted if not is_unique(_id(expected))]
+    _pair_respelt([expected for expected in calls if expected.span is None], tools, turn_of)
     return [*tools.values(), *retries, *others.values()]
 
 
-def match_stand_ins(run: Run, calls: list[Declared]) -> None:
+def match_stand_ins(run: Run, calls: list[ExpectedCall]) -> None:
     """Cover calls with what else can record one: a span event, or a sub-agent with no tool span."""
-    stand_ins: dict[bytes, Fact] = {}
+    stand_ins: dict[bytes, SpanSummary] = {}
     for span in (run.span, *run.models):
         stand_ins |= {event.id: event for event in event_spans(span)}
     wanted = _pair(calls, stand_ins, _id, lambda t: t.call_id)
     wanted = _pair(wanted, stand_ins, _name, lambda t: t.label)
-    agents = {
-        r.span.id: r.span for r, in_tool in run.subruns if not in_tool and r.span.role == AGENT
-    }
-    _pair_respelt(wanted, agents, None)
+    _pair_respelt(wanted, {span.id: span for span in run.subagents}, None)
 
 
-def event_spans(span: Fact) -> list[Fact]:
+def uncovered_calls(
+    calls: list[Call], tools: Iterable[Call], agents: Iterable[Call], events: Iterable[Call]
+) -> list[Call]:
+    """Return the calls that a run with these tool spans, sub-agents and events would lack."""
+
+    def as_read(call: Call) -> Call:
+        return Call(call.id[:MAX_NAME], declared_name(call.name[:MAX_NAME]))
+
+    def spans(recorded: Iterable[Call], role: int) -> list[SpanSummary]:
+        return [
+            SpanSummary(b"%d" % n, b"", n, n, "", _NO_ORIGIN, None, role, 0, call.name, call.id)
+            for n, call in enumerate(map(as_read, recorded))
+        ]
+
+    run = Run(spans([Call("", "")], AGENT)[0], closed=True)
+    run.span.event_calls = tuple(map(as_read, events))
+    run.tools = spans(tools, TOOL)
+    run.subruns = [(Run(span, closed=True), False) for span in spans(agents, AGENT)]
+    wanted = [
+        ExpectedCall(Source.AGENT_OUTPUT, run, None, as_read(c), n) for n, c in enumerate(calls)
+    ]
+    match_in_run(run, [], wanted)
+    match_stand_ins(run, [one for one in wanted if one.span is None])
+    return [calls[one.number] for one in wanted if one.span is None]
+
+
+def event_spans(span: SpanSummary) -> list[SpanSummary]:
     """Return a stand-in tool span for each call that a span records as an event."""
+    base = structs.replace(span, parent=span.id, reader=None, role=TOOL, traits=0)
     return [
-        Fact(
-            b"%b%d" % (span.id, n),
-            span.id,
-            span.start,
-            span.end,
-            "",
-            span.origin,
-            None,
-            TOOL,
-            0,
-            call.name,
-            call.id,
-        )
+        structs.replace(base, id=b"%b%d" % (span.id, n), label=call.name, call_id=call.id)
         for n, call in enumerate(span.event_calls)
     ]
 
 
-class Spare:
+class SpareSpans:
     """The tool spans of a trace that their own run, if any, has no call for."""
 
-    def __init__(self, spare: Iterable[Fact], everything: Iterable[Fact]) -> None:
-        self._by_id = {fact.call_id: fact for fact in everything if fact.call_id}
-        self._by_name: dict[str, list[Fact]] = {}
+    def __init__(self, spare: Iterable[SpanSummary], everything: Iterable[SpanSummary]) -> None:
+        self._by_id = {span.call_id: span for span in everything if span.call_id}
+        self._by_name: dict[str, list[SpanSummary]] = {}
         self._all = sorted(spare, key=by_start)
         self._taken: set[bytes] = set()
-        for fact in self._all:
-            self._by_name.setdefault(fact.label, []).append(fact)
+        for span in self._all:
+            self._by_name.setdefault(span.label, []).append(span)
 
-    def cover(self, declared: Declared, tolerance: int) -> None:
-        call = declared.call
-        if declared.fit is not None:
+    def cover(self, expected: ExpectedCall, tolerance: int) -> None:
+        call = expected.call
+        if expected.fit is not None:
             return
         if call is not None and call.id in self._by_id and is_unique(call.id):
-            declared.span = self._by_id[call.id]
-            self._taken.add(declared.span.id)
+            expected.span = self._by_id[call.id]
+            self._taken.add(expected.span.id)
             return
         # A streamed run can close before its last turn's calls are dispatched.
-        last = declared.closes >= declared.run.span.end
+        last = expected.closes >= expected.run.span.end
         for pool in (self._all,) if call is None else map(self._pool, (call.name, "")):
-            first = bisect_left(pool, declared.since - tolerance, key=lambda fact: fact.start)
+            first = bisect_left(pool, expected.since - tolerance, key=lambda span: span.start)
             for index in range(first, min(first + _NEARBY, len(pool))):
-                fact = pool[index]
-                if fact.start > declared.closes + tolerance and not last:
+                span = pool[index]
+                if span.start > expected.closes + tolerance and not last:
                     break
                 if call is None or (
-                    fact.id not in self._taken and not are_different(call.id, fact.call_id)
+                    span.id not in self._taken and not are_different(call.id, span.call_id)
                 ):
-                    declared.span = fact
+                    expected.span = span
                     if call is not None:
                         self._taken.add(pool.pop(index).id)
                     return
 
-    def _pool(self, name: str) -> list[Fact]:
+    def _pool(self, name: str) -> list[SpanSummary]:
         return self._by_name.get(name, [])

@@ -1,41 +1,46 @@
 """Finds the runs in a trace, and what belongs to each. Linear in the number of spans."""
 
 from bisect import bisect_left
+from collections.abc import Iterator
 from operator import attrgetter
 
-from spanguard.facts.model import (
+from spanguard.model.spans import (
     AGENT,
     MODEL,
     OTHER,
     REMOTE_PARENT,
     STEP,
     TOOL,
-    Fact,
+    SpanSummary,
 )
 
 by_start = attrgetter("start", "id")
 _start = attrgetter("start")
+_MAX_DEPTH = 64
 
 
 class Run:
     """An agent span or, for want of one, the outermost GenAI span or a common parent."""
 
-    __slots__ = ("closed", "headless", "inner", "models", "nested", "span", "subruns", "tools")
-
-    def __init__(self, span: Fact, closed: bool) -> None:
+    def __init__(self, span: SpanSummary, closed: bool) -> None:
         self.span = span
         # Whether the run's own span has arrived, so that absence may be judged.
         self.closed = closed
         # Whether `span` only stands in for a run's span that never came.
         self.headless = False
-        self.models: list[Fact] = []
-        self.tools: list[Fact] = []
+        self.models: list[SpanSummary] = []
+        self.tools: list[SpanSummary] = []
         # Tool and model spans inside one of `tools`.
-        self.inner: list[Fact] = []
+        self.inner: list[SpanSummary] = []
         # Each member that lies inside a model or tool span, with that span.
-        self.nested: dict[bytes, Fact] = {}
+        self.nested: dict[bytes, SpanSummary] = {}
         # Runs below this one, and whether a tool span is in between.
         self.subruns: list[tuple[Run, bool]] = []
+
+    @property
+    def subagents(self) -> list[SpanSummary]:
+        """The agent spans directly below, each of which may record a call by itself."""
+        return [run.span for run, in_tool in self.subruns if not in_tool and run.span.role == AGENT]
 
     @property
     def agent(self) -> str:
@@ -46,33 +51,31 @@ class Run:
 
 
 class Tree:
-    __slots__ = ("_childless", "children", "facts", "holes", "loose", "rooted", "runs", "strays")
-
-    def __init__(self, facts: dict[bytes, Fact], final: bool) -> None:
+    def __init__(self, spans: dict[bytes, SpanSummary], final: bool) -> None:
         """`final` says that no more spans are expected."""
-        self.facts = facts
-        self.children: dict[bytes, list[Fact]] = {}
+        self.spans = spans
+        self.children: dict[bytes, list[SpanSummary]] = {}
         self.runs: list[Run] = []
         # Spans whose local parent has not arrived.
-        self.holes: list[Fact] = []
+        self.holes: list[SpanSummary] = []
         # For each process whose local root has arrived, when that ended.
         self.rooted: dict[bytes, int] = {}
         # Tool spans with a whole chain of parents and no run in it.
-        self.strays: list[Fact] = []
+        self.runless_tools: list[SpanSummary] = []
         # Tool spans whose run is not known: they may cover a call, and are blamed for nothing.
-        self.loose: list[Fact] = []
-        self._childless: dict[tuple[bytes, str], list[Fact]] | None = None
+        self.loose: list[SpanSummary] = []
+        self._childless: dict[tuple[bytes, str], list[SpanSummary]] | None = None
         children = self.children
         tops = []
-        for fact in facts.values():
-            parent = fact.parent
+        for span in spans.values():
+            parent = span.parent
             if parent in children:
-                children[parent].append(fact)
-            elif parent in facts:
-                children[parent] = [fact]
+                children[parent].append(span)
+            elif parent in spans:
+                children[parent] = [span]
             else:
-                tops.append(fact)
-        seen: list[Fact] = []
+                tops.append(span)
+        seen: list[SpanSummary] = []
         fragments: list[Run] = []
         for top in tops:
             hole = bool(top.parent) and not top.traits & REMOTE_PARENT
@@ -81,47 +84,57 @@ class Tree:
             elif top.end > self.rooted.get(top.origin.process, -1):
                 self.rooted[top.origin.process] = top.end
             self._descend(top, hole, seen, fragments)
-        if len(seen) < len(facts):
-            reached = {fact.id for fact in seen}
-            self.loose += [f for f in facts.values() if f.role == TOOL and f.id not in reached]
+        if len(seen) < len(spans):
+            reached = {span.id for span in seen}
+            self.loose += [f for f in spans.values() if f.role == TOOL and f.id not in reached]
         if fragments:
             self._gather(fragments, final)
         for run in self.runs:
             if run.inner:
                 self._split_loops(run)
 
-    def childless(self, parent: bytes, name: str, since: int, until: int) -> list[Fact]:
+    def lineage(self, span: SpanSummary) -> Iterator[SpanSummary]:
+        """Yield a span and its nearer ancestors."""
+        for _ in range(_MAX_DEPTH):
+            yield span
+            if span.parent not in self.spans:
+                return
+            span = self.spans[span.parent]
+
+    def childless(self, parent: bytes, name: str, since: int, until: int) -> list[SpanSummary]:
         """Return a parent's empty children of one name that start between two times."""
         if self._childless is None:
             self._childless = {}
-            for fact in sorted(self.facts.values(), key=by_start):
-                if fact.id not in self.children:
-                    self._childless.setdefault((fact.parent, fact.name), []).append(fact)
+            for span in sorted(self.spans.values(), key=by_start):
+                if span.id not in self.children:
+                    self._childless.setdefault((span.parent, span.name), []).append(span)
         found = self._childless.get((parent, name), [])
         return found[bisect_left(found, since, key=_start) : bisect_left(found, until, key=_start)]
 
-    def _descend(self, top: Fact, hole: bool, seen: list[Fact], fragments: list[Run]) -> None:
+    def _descend(
+        self, top: SpanSummary, hole: bool, seen: list[SpanSummary], fragments: list[Run]
+    ) -> None:
         children = self.children
         outside = Run(top, not hole) if top.role != AGENT else None
-        stack: list[tuple[Fact, Run | None, Fact | None]] = [(top, outside, None)]
+        stack: list[tuple[SpanSummary, Run | None, SpanSummary | None]] = [(top, outside, None)]
         while stack:
-            fact, run, inside = stack.pop()
-            seen.append(fact)
-            role = fact.role
+            span, run, inside = stack.pop()
+            seen.append(span)
+            role = span.role
             in_tool = inside is not None and inside.role == TOOL
             if run is None or role == AGENT or (role == STEP and (in_tool or run is outside)):
-                below = Run(fact, role == AGENT or in_tool or not hole)
+                below = Run(span, role == AGENT or in_tool or not hole)
                 (self.runs if below.closed else fragments).append(below)
                 if run is not None:
                     run.subruns.append((below, in_tool))
                 run, inside = below, None
             elif role == MODEL or role == TOOL:
                 if inside is not None:
-                    run.nested[fact.id] = inside
-                (run.inner if in_tool else run.models if role == MODEL else run.tools).append(fact)
+                    run.nested[span.id] = inside
+                (run.inner if in_tool else run.models if role == MODEL else run.tools).append(span)
                 if not in_tool or role == TOOL:
-                    inside = fact
-            for child in children.get(fact.id, ()):
+                    inside = span
+            for child in children.get(span.id, ()):
                 stack.append((child, run, inside))
         if outside is None or not (outside.models or outside.tools):
             return
@@ -133,31 +146,31 @@ class Tree:
             self.runs.append(outside)
         else:
             self._split_loops(outside)
-            self.strays += outside.tools
-            self.loose += [fact for fact in outside.inner if fact.role == TOOL]
+            self.runless_tools += outside.tools
+            self.loose += [span for span in outside.inner if span.role == TOOL]
 
     def _split_loops(self, run: Run) -> None:
         """A tool span that holds a model span, and any other call, runs a loop of its own."""
         inside: dict[bytes, Run] = {}
-        for fact in run.inner:
-            outer = run.nested[fact.id]
+        for span in run.inner:
+            outer = run.nested[span.id]
             loop = inside.get(outer.id) or inside.setdefault(outer.id, Run(outer, closed=True))
-            (loop.models if fact.role == MODEL else loop.tools).append(fact)
+            (loop.models if span.role == MODEL else loop.tools).append(span)
         loops = {
             key: loop for key, loop in inside.items() if len(loop.models) + bool(loop.tools) > 1
         }
-        run.inner = [fact for fact in run.inner if run.nested[fact.id].id not in loops]
+        run.inner = [span for span in run.inner if run.nested[span.id].id not in loops]
         run.subruns += [(loop, True) for loop in loops.values()]
         self.runs += loops.values()
 
-    def _common_parent(self, top: Fact, members: list[Fact]) -> Fact:
-        branches: dict[bytes, list[Fact]] = {}
+    def _common_parent(self, top: SpanSummary, members: list[SpanSummary]) -> SpanSummary:
+        branches: dict[bytes, list[SpanSummary]] = {}
         reached = {top.id}
         for member in members:
             while member.id not in reached:
                 reached.add(member.id)
                 branches.setdefault(member.parent, []).append(member)
-                member = self.facts[member.parent]
+                member = self.spans[member.parent]
         while top.role != MODEL and len(below := branches.get(top.id, [])) == 1:
             top = below[0]
         return top
@@ -179,4 +192,4 @@ class Tree:
                 run.closed = True
                 self.runs.append(run)
             else:
-                self.loose += run.tools + [fact for fact in run.inner if fact.role == TOOL]
+                self.loose += run.tools + [span for span in run.inner if span.role == TOOL]

@@ -1,10 +1,15 @@
 """Lays a run out as turns: one model call each, and the time after it in which tools can run."""
 
 from bisect import bisect_right
+from enum import Enum, auto
+from itertools import pairwise
 from typing import NamedTuple
 
+from spanguard.checks.rules import LOSS_RULES
 from spanguard.checks.runs import Run, by_start
-from spanguard.facts.model import (
+from spanguard.dialects.parsing.calls import is_unique
+from spanguard.model.policy import MS
+from spanguard.model.spans import (
     AGENT,
     ASKED,
     ENCLOSES_TOOLS,
@@ -12,27 +17,25 @@ from spanguard.facts.model import (
     FINISHED,
     MODEL,
     Call,
-    Fact,
     Messages,
+    SpanSummary,
 )
 
 
 class Turn:
-    __slots__ = ("closes", "fact", "next", "opens", "output", "spans", "tools", "traits")
-
-    def __init__(self, fact: Fact) -> None:
-        self.fact = fact
+    def __init__(self, span: SpanSummary) -> None:
+        self.span = span
         # The model spans that record this one call, innermost first.
-        self.spans = [fact]
-        self.output = fact.output
-        self.traits = fact.traits
+        self.spans = [span]
+        self.output = span.output
+        self.traits = span.traits
         # When its tools can run.
-        self.opens = fact.start if fact.traits & ENCLOSES_TOOLS else fact.end
-        self.closes = fact.end
+        self.opens = span.start if span.traits & ENCLOSES_TOOLS else span.end
+        self.closes = span.end
         self.next: Turn | None = None
-        self.tools: list[Fact] = []
+        self.tools: list[SpanSummary] = []
 
-    def absorb(self, other: Fact) -> None:
+    def absorb(self, other: SpanSummary) -> None:
         """Take what this turn lacks from another span for the same model call."""
         self.spans.append(other)
         self.traits |= other.traits & (ASKED | FINISHED)
@@ -71,22 +74,54 @@ class Turn:
         return loops and goes_on and paused and not self.traits & FAILED
 
 
-def turns_of(run: Run) -> list[Turn]:
-    turns = [*map(Turn, sorted(run.models, key=by_start))]
-    return _collapse(turns, run) if run.nested else turns
+def turns_of(
+    run: Run, tolerance: int, duplicates: list[tuple[SpanSummary, SpanSummary]]
+) -> list[Turn]:
+    """Return each model call once, and add the spans that record one again to `duplicates`."""
+    found = [*map(Turn, sorted(run.models, key=by_start))]
+    turns: list[Turn] = []
+    for turn in _collapse(found, run) if run.nested else found:
+        if turns and turn.span.start < turns[-1].span.end and _same_call(turns[-1].span, turn.span):
+            duplicates.append((turn.span, turns[-1].span))
+            turns[-1].absorb(turn.span)
+            continue
+        turns.append(turn)
+        for inner, outer in pairwise(turn.spans):
+            # One instrumentation may wrap its own span; it takes two to count a call twice.
+            if inner.origin.scope != outer.origin.scope and _same_tokens(outer, inner):
+                duplicates.append((inner, outer))
+    _link(run, turns, tolerance)
+    return turns
 
 
-def link_turns(run: Run, turns: list[Turn], tolerance: int) -> None:
+def coincide(one: SpanSummary, other: SpanSummary) -> bool:
+    return abs(one.start - other.start) <= MS and abs(one.end - other.end) <= MS
+
+
+def _same_tokens(one: SpanSummary, other: SpanSummary) -> bool:
+    return 0 < one.tokens_in == other.tokens_in and one.tokens_out == other.tokens_out
+
+
+def _same_call(one: SpanSummary, other: SpanSummary) -> bool:
+    """For model spans that overlap and are not nested. Parallel calls can have equal tokens."""
+    ids, others = ([call.id for call in s.output.calls] if s.output else [] for s in (one, other))
+    same_calls = ids == others and any(ids)
+    if coincide(one, other) or one.origin.scope != other.origin.scope:
+        return same_calls or _same_tokens(one, other)
+    return same_calls and any(map(is_unique, ids))
+
+
+def _link(run: Run, turns: list[Turn], tolerance: int) -> None:
     """Give each turn its successor and the tool spans that start in it."""
-    starts = [turn.fact.start for turn in turns]
+    starts = [turn.span.start for turn in turns]
     for number, turn in enumerate(turns, 1):
         # Model calls that overlap this one are another branch, not its continuation.
-        number = bisect_right(starts, turn.fact.end - tolerance, number)
+        number = bisect_right(starts, turn.span.end - tolerance, number)
         if number < len(turns):
             turn.next = turns[number]
             turn.closes = starts[number]
         else:
-            turn.closes = max(run.span.end, turn.fact.end)
+            turn.closes = max(run.span.end, turn.span.end)
     for tool in run.tools:
         if number := bisect_right(starts, tool.start):
             turns[number - 1].tools.append(tool)
@@ -96,11 +131,11 @@ def _collapse(turns: list[Turn], run: Run) -> list[Turn]:
     """Keep the innermost model spans. A span that wraps exactly one lends it what it lacks."""
     wrapped: dict[bytes, int] = {}
     for turn in turns:
-        if (outer := run.nested.get(turn.fact.id)) is not None:
+        if (outer := run.nested.get(turn.span.id)) is not None:
             wrapped[outer.id] = wrapped.get(outer.id, 0) + 1
-    innermost = [turn for turn in turns if turn.fact.id not in wrapped]
+    innermost = [turn for turn in turns if turn.span.id not in wrapped]
     for turn in innermost:
-        outer = run.nested.get(turn.fact.id)
+        outer = run.nested.get(turn.span.id)
         while outer is not None and outer.role == MODEL and wrapped[outer.id] == 1:
             turn.absorb(outer)
             outer = run.nested.get(outer.id)
@@ -116,34 +151,51 @@ class Fit(NamedTuple):
     latest_end: int
 
 
-class Declared:
-    """A call that a run asked for, or a turn that asked for tools unseen (`call` is None)."""
+class Source(Enum):
+    """Why a tool span is expected."""
 
-    __slots__ = ("call", "closes", "fit", "number", "opens", "resumed_by", "run", "span", "turn")
+    MODEL_OUTPUT = auto()
+    # Only the agent span records messages.
+    AGENT_OUTPUT = auto()
+    # The call entered the run approved and unanswered.
+    APPROVED = auto()
+    # Its result opens the run's first prompt, after a pause.
+    RESUMED = auto()
+    # These have no call on record: a turn that seems to have asked for tools, a step that a
+    # framework opened for a call, and a stretch between a turn's tool spans.
+    UNSEEN_TURN = auto()
+    EMPTY_STEP = auto()
+    PAUSE = auto()
 
+
+class ExpectedCall:
     def __init__(
         self,
+        source: Source,
         run: Run,
         turn: Turn | None,
-        call: Call | None,
-        number: int,
+        call: Call | None = None,
+        number: int = 0,
+        *,
         fit: Fit | None = None,
+        before: Turn | None = None,
     ) -> None:
+        """`before` is the first turn, for a call that ran ahead of it."""
+        self.source = source
         self.run = run
-        # None if it is the agent span that speaks.
         self.turn = turn
         self.call = call
-        # Its place among its span's calls; below zero if no output declares it.
+        # It tells the findings of one turn apart.
         self.number = number
         self.fit = fit
-        # For a call that entered the run approved: the turn that gets its result.
-        self.resumed_by: Turn | None = None
-        self.opens = run.span.start if turn is None else turn.opens
-        self.closes = run.span.end if turn is None else turn.closes
-        # The span that covers it.
-        self.span: Fact | None = None
+        self.next_turn = turn.next if turn else before
+        self.opens = turn.opens if turn else run.span.start
+        self.closes = turn.closes if turn else before.span.start if before else run.span.end
+        # The span that covers it, and the rule that decided about it.
+        self.span: SpanSummary | None = None
+        self.rule = LOSS_RULES[0]
 
     @property
     def since(self) -> int:
         """The earliest that its tool could start: a streamed call can precede its turn's end."""
-        return self.opens if self.turn is None else self.turn.fact.start
+        return self.opens if self.turn is None else self.turn.span.start

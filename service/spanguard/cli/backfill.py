@@ -13,11 +13,11 @@ from dateutil import tz
 
 from spanguard.backfill.logs import LogError, read_log
 from spanguard.backfill.rows import MAX_ROWS, Row
-from spanguard.backfill.times import Habits
+from spanguard.backfill.times import TimeFormat
 from spanguard.cli.client import AdminClient
 from spanguard.cli.main import CommandError
 
-# How many rows are named for each kind of trouble.
+# How many rows are named for each kind of problem.
 _SHOWN = 100
 _AMBIGUOUS = "its time and tool do not tie it to exactly one lost call"
 _OUTSIDE = "matched; its times are within the run, but outside the gap that the call left"
@@ -105,10 +105,10 @@ def _zone(name: str | None) -> tzinfo | None:
     return zone
 
 
-def _rows(name: str, habits: Habits) -> Iterator[tuple[int, Row | str]]:
+def _rows(name: str, time_format: TimeFormat) -> Iterator[tuple[int, Row | str]]:
     try:
         with cast(io.BufferedReader, sys.stdin.buffer) if name == "-" else open(name, "rb") as file:
-            yield from read_log(file, habits)
+            yield from read_log(file, time_format)
     except OSError as error:
         raise CommandError(f"{name}: {error.strerror}") from None
     except LogError as error:
@@ -116,13 +116,13 @@ def _rows(name: str, habits: Habits) -> Iterator[tuple[int, Row | str]]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    habits = Habits(_zone(arguments.timezone), arguments.day_first)
-    job = _Job(AdminClient(arguments, os.environ), habits.zone, dry_run=arguments.dry_run)
+    time_format = TimeFormat(_zone(arguments.timezone), arguments.day_first)
+    job = _Job(AdminClient(arguments, os.environ), time_format.zone, dry_run=arguments.dry_run)
     unusable = []
     try:
         for name in arguments.files:
             valid = set()
-            for line, row in _rows(name, habits):
+            for line, row in _rows(name, time_format):
                 job.add(f"{name}: line {line}", row)
                 valid.add(isinstance(row, Row))
             if valid == {False}:

@@ -9,15 +9,16 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import closing, nullcontext
-from typing import Any, cast
+from typing import cast
 
 import msgspec
 
 from spanguard.cli.main import CommandError
-from spanguard.offline.audit import Audit
+from spanguard.model.findings import Verdict
+from spanguard.offline.checker import BatchChecker
 from spanguard.offline.inputs import InputError, Request, read_requests
 from spanguard.offline.summary import Summary
-from spanguard.offline.tree import draw, printable
+from spanguard.offline.tree import draw, explain, printable
 from spanguard.settings.load import load
 
 # Below this size, reading is over before a progress bar could be read.
@@ -56,15 +57,16 @@ def run(arguments: argparse.Namespace) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
-        with closing(Audit(policy)) as audit:
+        with closing(BatchChecker(policy)) as checker:
             requests = 0
             for name in arguments.files:
                 for request in _requests(name):
                     requests += 1
-                    audit.add(request)
+                    checker.add(request)
             if not requests:
                 raise InputError(f"{', '.join(arguments.files)}: no traces or logs in the input")
-            summary = _print_json(audit) if arguments.format == "json" else _print_text(audit)
+            show = _print_json if arguments.format == "json" else _print_text
+            summary = show(checker, arguments.explain)
     except InputError as error:
         raise CommandError(printable(str(error))) from None
     except sqlite3.OperationalError as error:
@@ -72,21 +74,28 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if summary.severities["error"] else 0
 
 
-def _totals(audit: Audit, summary: Summary) -> dict[str, Any]:
-    return {"spans": audit.spans, "traces": audit.traces} | summary.as_json()
+def _explanation(trace_id: bytes, verdict: Verdict) -> bytes:
+    assert verdict.explanation is not None
+    run = {"trace_id": trace_id.hex(), "span_id": verdict.span.id.hex(), "verdict": verdict.name}
+    calls = [ruling._asdict() for ruling in verdict.explanation.calls]
+    return msgspec.json.encode(run | {"invariants": verdict.explanation.invariants, "calls": calls})
 
 
-def _print_json(audit: Audit) -> Summary:
+def _print_json(checker: BatchChecker, explained: bool) -> Summary:
     """Findings are written as they come, so the summary follows them."""
     summary, write = Summary(), sys.stdout.buffer.write
     separator = b"\n"
+    runs: list[bytes] = []
     write(b'{"findings": [')
-    for judged in audit.results():
-        summary.add(judged.report)
-        for finding in judged.report.findings:
+    for trace_id, judged in checker.results(explain=explained):
+        summary.add(judged)
+        for finding in judged.raised:
             write(separator + msgspec.json.encode(finding))
             separator = b",\n"
-    write(b'],\n"summary": %b}\n' % msgspec.json.encode(_totals(audit, summary)))
+        runs += [_explanation(trace_id, verdict) for verdict in judged.verdicts if explained]
+    write(b'],\n"runs": [%b' % b",\n".join(runs) if explained else b"")
+    totals = {"spans": checker.spans, "traces": checker.traces} | summary.as_json()
+    write(b'],\n"summary": %b}\n' % msgspec.json.encode(totals))
     return summary
 
 
@@ -94,23 +103,24 @@ def _counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{number} {name}" for name, number in counts.items() if number) or "none"
 
 
-def _print_text(audit: Audit) -> Summary:
+def _print_text(checker: BatchChecker, explained: bool) -> Summary:
     summary = Summary()
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    for judged in audit.results():
-        summary.add(judged.report)
-        if any(finding.severity != "info" for finding in judged.report.findings):
-            print(draw(judged.facts, judged.report.findings, colour=colour), end="\n\n")
-    unplaced = f" ({audit.unplaced} without ids, not checked)" if audit.unplaced else ""
-    print(f"Spans:      {audit.spans} in {audit.traces} trace(s){unplaced}")
+    for trace_id, judged in checker.results(explain=explained):
+        summary.add(judged)
+        for verdict in judged.verdicts if explained else ():
+            print(explain(trace_id, verdict), end="\n\n")
+        if any(finding.severity != "info" for finding in judged.raised):
+            print(draw(judged.spans, judged.raised, colour=colour), end="\n\n")
+    unplaced = f" ({checker.unplaced} without ids, not checked)" if checker.unplaced else ""
+    print(f"Spans:      {checker.spans} in {checker.traces} trace(s){unplaced}")
     print(f"Runs:       {_counts(summary.verdicts)}")
     print(f"Tool calls: {_counts(summary.calls)}")
     print(f"Findings:   {_counts(summary.kinds)}")
     if summary.severities["info"]:
         print("            --format json lists the info findings too")
     for service, coverage in sorted(summary.services.items()):
-        checked = coverage.as_json()["checked"]
-        shares = ", ".join(f"{name} {n}/{coverage.runs}" for name, n in checked.items())
+        shares = ", ".join(f"{name} {n}/{coverage.runs}" for name, n in coverage.checked.items())
         print(f"\nCoverage of {printable(service)}: {shares}")
         for line in coverage.advice():
             print(f"  {line}")

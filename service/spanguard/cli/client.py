@@ -9,9 +9,9 @@ import aiohttp
 import msgspec
 
 from spanguard.cli.main import CommandError
-from spanguard.forward import tls
-from spanguard.forward.endpoint import split_url
-from spanguard.forward.over_http import why_not_connected
+from spanguard.export import tls
+from spanguard.export.endpoint import split_url
+from spanguard.export.over_http import why_not_connected
 from spanguard.settings.units import Address
 
 TOKEN_VARIABLE: Final = "SPANGUARD_ADMIN_TOKEN"

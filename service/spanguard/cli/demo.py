@@ -15,8 +15,8 @@ from urllib.parse import urlsplit
 from spanguard.cli.main import DEMO_GRACE, CommandError
 from spanguard.cli.serve import make_server, run_server
 from spanguard.demo.feed import feed
-from spanguard.hop.server import Server
 from spanguard.otlp.signals import TRACES
+from spanguard.server.server import Server
 from spanguard.settings.catalogue import Settings
 from spanguard.settings.load import entries, load
 from spanguard.settings.units import Address

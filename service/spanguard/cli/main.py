@@ -49,6 +49,11 @@ def _parser() -> argparse.ArgumentParser:
         help="OTLP/JSON or protobuf, gzipped or not; - is stdin.",
     )
     check.add_argument("--format", choices=("text", "json"), default="text")
+    check.add_argument(
+        "--explain",
+        action="store_true",
+        help="For every run, list its invariants and the rule that decided each call.",
+    )
     add_flags(check, CheckSettings)
 
     demo = command("demo", "Run the hop with simulated agents, some of them broken.")

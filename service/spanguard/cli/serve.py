@@ -12,7 +12,7 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 import uvloop
 
 from spanguard.cli.main import CommandError
-from spanguard.hop.server import Server
+from spanguard.server.server import Server
 from spanguard.settings.load import config_path, load
 from spanguard.spool.database import FormatError
 from spanguard.spool.folder import FolderError

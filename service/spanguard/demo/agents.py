@@ -20,11 +20,11 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.trace import Span, SpanKind, Tracer, set_span_in_context
 
 from spanguard import __version__
-from spanguard.checks import catalogue as kinds
-from spanguard.checks.policy import MS
 from spanguard.demo.scenarios import Scenario, Service
+from spanguard.model import kinds
+from spanguard.model.policy import MS
 
-# Longer than any scenario, so that no span ends in the future.
+# Longer than any scenario, so that its spans end in the past.
 _HEAD_START: Final = 5000 * MS
 _MODEL: Final = "demo-model"
 
@@ -47,8 +47,9 @@ class Agents:
         self._ended = InMemorySpanExporter()
         self._tracers: dict[Service, Tracer] = {}
 
-    def play(self, scenario: Scenario) -> Played:
-        play = _Play(self._tracer(scenario.service), scenario, self._rng)
+    def play(self, scenario: Scenario, not_before: int = 0) -> Played:
+        start = max(not_before, time.time_ns() - _HEAD_START)
+        play = _Play(self._tracer(scenario.service), scenario, self._rng, start)
         trace_id = play.request()
         spans = sorted(self._ended.get_finished_spans(), key=lambda span: span.end_time or 0)
         self._ended.clear()
@@ -74,9 +75,9 @@ def _message(role: str, **part: object) -> Message:
 
 
 class _Play:
-    def __init__(self, tracer: Tracer, scenario: Scenario, rng: random.Random) -> None:
+    def __init__(self, tracer: Tracer, scenario: Scenario, rng: random.Random, start: int) -> None:
         self._tracer, self._scenario, self._rng = tracer, scenario, rng
-        self._now = time.time_ns() - _HEAD_START
+        self._now = start
         self._history = [_message("user", type="text", content="Where is order 1042?")]
         self._usage: list[tuple[int, int]] = []
 

@@ -4,6 +4,8 @@ import logging
 import random
 import sys
 import threading
+import time
+from logging.handlers import BufferingHandler
 from typing import Final
 
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -17,35 +19,31 @@ _PAUSE: Final = 0.25
 _EXPORT_TIMEOUT: Final = 3
 
 
-class _Complaint(logging.Handler):
-    """The exporter tells why it failed only through its log, and does so at every attempt."""
-
-    text = ""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.text = self.text or record.getMessage()
-
-
 def feed(url: str, headers: dict[str, str], stop: threading.Event) -> None:
     """Send until `stop` is set. A scenario that the endpoint does not take is played again."""
-    complaint, log = _Complaint(), logging.getLogger("opentelemetry.exporter")
-    log.addHandler(complaint)
+    # The exporter tells why it failed only through its log, and does so at every attempt.
+    logged, log = BufferingHandler(sys.maxsize), logging.getLogger("opentelemetry.exporter")
+    log.addHandler(logged)
     log.setLevel(logging.WARNING)
     log.propagate = False
     exporter = OTLPSpanExporter(url, headers=headers, timeout=_EXPORT_TIMEOUT)
     rng = random.Random()
     agents, scenarios = Agents(rng), schedule(rng)
     scenario, failing = next(scenarios), False
+    # A hop holds back findings about runs that began before it did.
+    not_before = time.time_ns() + int(_PAUSE * 1e9)
     while not stop.wait(_PAUSE):
-        played, complaint.text = agents.play(scenario), ""
+        played = agents.play(scenario, not_before)
+        logged.flush()
         try:
             sent = exporter.export(played.spans) is SpanExportResult.SUCCESS
+            why = logged.buffer[0].getMessage() if logged.buffer else ""
         except OSError as error:
             # Older exporters raise when they cannot connect.
-            sent, complaint.text = False, str(error)
+            sent, why = False, str(error)
         if not sent:
             if not failing and not stop.is_set():
-                print(f"Cannot send to {url}; will keep trying. {complaint.text}", file=sys.stderr)
+                print(f"Cannot send to {url}; will keep trying. {why}", file=sys.stderr)
             failing = True
             continue
         if scenario.fault is not None:

@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
-from spanguard.checks import catalogue as kinds
+from spanguard.model import kinds
 
 
 class Service(NamedTuple):
@@ -19,7 +19,7 @@ class Scenario(NamedTuple):
     service: Service
     # One turn for each. A fault in a tool span is in the last one's.
     tools: tuple[str, ...] = ()
-    # The finding that the run deserves.
+    # The finding that the run should get.
     fault: kinds.Kind | None = None
 
 

@@ -46,12 +46,18 @@ INTEGRITY: Final = (
     _counter(
         "tool_turns",
         (*AGENT, "covered"),
-        "Turns that asked for tools, by whether spans cover them. Runs that the hop's own trouble "
-        "touched are left out.",
+        "Turns that asked for tools, by whether spans cover them. Runs in an ingest gap are "
+        "left out.",
     ),
     _counter("tool_spans", AGENT, "Tool spans that belong to a run."),
     _counter(
         "unaccounted_seconds", AGENT, "Time that no child covers, in runs with a missing tool span."
+    ),
+    _counter(
+        "held_back",
+        ("tenant", "service_name", "cause"),
+        "Runs, and traces without one, where an absence is no finding because the hop may itself "
+        "have missed spans. A series begins with its first count.",
     ),
     _gauge("last_run_timestamp_seconds", AGENT, "When the latest run was judged."),
     _gauge(
@@ -100,7 +106,7 @@ HEALTH: Final = (
         "How long a downstream outage the disk can still take at the recent rate of intake.",
     ),
     _gauge("memory_limit_bytes", (), "The limit on `process_resident_memory_bytes`."),
-    _gauge("remembered_traces", (), "GenAI traces whose facts are kept."),
+    _gauge("remembered_traces", (), "GenAI traces whose state is kept."),
     _gauge("remember_horizon_seconds", (), "How far back they reach; at most `--remember`."),
     _counter("check_failures", (), "Exceptions in a check. The trace left unmarked."),
     _counter("spool_damaged", (), "Times that the spool was found damaged or incomplete."),
@@ -119,14 +125,18 @@ HEALTH: Final = (
 FLEET: Final = (
     _gauge("fleet_up", (), "Whether the latest exchange with the fleet's tables succeeded."),
     _gauge("fleet_replicas", (), "Replicas whose answer a finding needs, this one included."),
-    _gauge("fleet_backlog", (), "Traces whose posts wait to be shared, and keys yet to be read."),
+    _gauge(
+        "fleet_backlog",
+        (),
+        "Traces whose index entries wait to be shared, and keys yet to be read.",
+    ),
     _gauge("fleet_waiting_traces", (), "Traces with a finding that waits for other replicas."),
     _gauge(
         "fleet_oldest_wait_seconds",
         (),
         "How long the oldest of them has waited. It grows while any replica does not answer.",
     ),
-    _counter("fleet_posts", (), "Posts shared with other replicas since the start."),
+    _counter("fleet_posts", (), "Index entries shared with other replicas since the start."),
     _counter("fleet_split_traces", (), "Traces found to have a part on another replica."),
     _counter(
         "fleet_unanswered_traces",

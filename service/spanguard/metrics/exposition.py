@@ -1,7 +1,8 @@
-"""Turns a snapshot of the counters into Prometheus's formats. Safe to run on another thread."""
+"""Turns a copy of the counters into Prometheus's formats. Safe to run on another thread."""
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, ProcessCollector
@@ -11,40 +12,32 @@ from prometheus_client.registry import Collector
 from prometheus_client.samples import Exemplar, Sample
 
 from spanguard import __version__
-from spanguard.checks.catalogue import (
-    DETACHED,
-    KINDS,
-    LOST,
-    ORPHANED,
-    OUTCOMES,
-    REASONS,
-    UNCONFIRMED,
-)
-from spanguard.forward.outcome import Answer
+from spanguard.export.outcome import Answer
 from spanguard.metrics.catalogue import METRICS, PREFIX
 from spanguard.metrics.tally import AgentCounts, Labels
+from spanguard.model.findings import RESOLUTIONS
+from spanguard.model.kinds import DETACHED, KINDS, LOST, ORPHANED, OUTCOMES, REASONS, UNCONFIRMED
 from spanguard.otlp.errors import REFUSAL_REASONS
-from spanguard.window.decisions import RESOLUTIONS
 
 DROP_REASONS = ("rejected", "partial_success", "damaged", "observe")
 _PLAIN_COUNTERS = ("spans_invalid", "spans_repaired", "spans_left_early", "spans_replayed")
 _NO_RUNS = dict.fromkeys(("ok/", "violated/", *(f"inconclusive/{r}" for r in REASONS)), 0)
 _NO_FINDINGS = {f"{kind.name}/{kind.severity}": 0 for kind in KINDS.values()}
 # Only what alerts subtract needs a series before its first event.
-_NONE_RESOLVED = {
-    (kind.name, by): 0 for kind in (LOST, DETACHED, ORPHANED, UNCONFIRMED) for by in RESOLUTIONS
-}
+_ALERTED = (LOST, DETACHED, ORPHANED, UNCONFIRMED)
+_NONE_RESOLVED = {f"{kind.name}/{by}": 0 for kind in _ALERTED for by in RESOLUTIONS}
 
 # A metric's name, its label values, its value, and the trace id and time of its exemplar.
 Point = tuple[str, tuple[str, ...], float, tuple[str, float] | None]
 
 
-class Snapshot(NamedTuple):
+class Scrape(NamedTuple):
     mode: str
     counts: Counter[str]
     gauges: dict[str, float]
     agents: list[AgentCounts]
     samples: dict[Labels, list[str]]
+    held_back: dict[tuple[str, str, str], int]
 
 
 def dropped(counts: Counter[str], signal: str) -> int:
@@ -55,8 +48,8 @@ def held(counts: Counter[str], signal: str) -> int:
     return counts[f"{signal}/received"] - counts[f"{signal}/forwarded"] - dropped(counts, signal)
 
 
-def _flow(snapshot: Snapshot) -> Iterator[tuple[str, tuple[str, ...], float]]:
-    counts = snapshot.counts
+def _without_exemplars(scrape: Scrape) -> Iterator[tuple[str, tuple[str, ...], float]]:
+    counts = scrape.counts
     yield "spans_received_total", (), counts["traces/received"]
     yield "spans_forwarded_total", (), counts["traces/forwarded"]
     yield "spans_held", (), held(counts, "traces")
@@ -74,9 +67,13 @@ def _flow(snapshot: Snapshot) -> Iterator[tuple[str, tuple[str, ...], float]]:
         yield "forward_attempts_total", (answer.value,), counts[f"attempts/{answer.value}"]
     for reason in ("sampled", "flood"):
         yield "findings_unstored_total", (reason,), counts[f"unstored/{reason}"]
-    for name, value in snapshot.gauges.items():
+    for name, value in scrape.gauges.items():
         yield name, (), value
-    yield "build_info", (__version__, snapshot.mode), 1
+    for labels, value in scrape.held_back.items():
+        yield "held_back_total", labels, value
+    for who, call_ids in scrape.samples.items():
+        yield "missing_call_sample", (*who, " ".join(call_ids)), len(call_ids)
+    yield "build_info", (__version__, scrape.mode), 1
 
 
 def _integrity(counts: AgentCounts) -> Iterator[Point]:
@@ -90,12 +87,8 @@ def _integrity(counts: AgentCounts) -> Iterator[Point]:
     for key, value in (_NO_FINDINGS | counts.findings).items():
         kind, severity = key.split("/")
         yield "findings_total", (*who, kind, severity), value, exemplars.get(kind)
-    resolved = dict(_NONE_RESOLVED)
-    for key, value in counts.resolved.items():
-        kind, by = key.split("/")
-        resolved[kind, by] = value
-    for labels, value in resolved.items():
-        yield "findings_resolved_total", (*who, *labels), value, None
+    for key, value in (_NONE_RESOLVED | counts.resolved).items():
+        yield "findings_resolved_total", (*who, *key.split("/")), value, None
     yield "missing_calls_total", who, counts.missing, None
     yield "missing_calls_resolved_total", who, counts.missing_resolved, None
     yield "tool_turns_total", (*who, "true"), counts.covered_turns, None
@@ -107,34 +100,28 @@ def _integrity(counts: AgentCounts) -> Iterator[Point]:
 
 
 class _Collector(Collector):
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
-
-    def _points(self) -> Iterator[Point]:
-        yield from ((*point, None) for point in _flow(self._snapshot))
-        for counts in self._snapshot.agents:
-            yield from _integrity(counts)
-        for who, call_ids in self._snapshot.samples.items():
-            yield "missing_call_sample", (*who, " ".join(call_ids)), len(call_ids), None
+    def __init__(self, scrape: Scrape) -> None:
+        self._scrape = scrape
 
     def collect(self) -> Iterator[Family]:
         families = {
             name: Family(PREFIX + name.removesuffix("_total"), m.help.replace("`", ""), m.type)
             for name, m in METRICS.items()
         }
-        for name, values, value, example in self._points():
+        plain = ((*point, None) for point in _without_exemplars(self._scrape))
+        for name, values, value, example in chain(plain, *map(_integrity, self._scrape.agents)):
             labels = dict(zip(METRICS[name].labels, values, strict=True))
-            exemplar = (
-                Exemplar({"trace_id": example[0]}, 1, example[1]) if example and value else None
-            )
+            exemplar = None
+            if example and value:
+                exemplar = Exemplar({"trace_id": example[0]}, 1, example[1])
             families[name].samples.append(Sample(PREFIX + name, labels, value, None, exemplar))
         return iter(families.values())
 
 
-def expose(snapshot: Snapshot, accept: str) -> tuple[bytes, str]:
+def expose(scrape: Scrape, accept: str) -> tuple[bytes, str]:
     """Return the body and its content type. Exemplars need OpenMetrics to be accepted."""
     registry = CollectorRegistry()
-    registry.register(_Collector(snapshot))
+    registry.register(_Collector(scrape))
     ProcessCollector(registry=registry)
     encode, content_type = choose_encoder(accept)
     return encode(registry), content_type

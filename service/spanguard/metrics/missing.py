@@ -5,8 +5,8 @@ from typing import Final
 
 from msgspec import Struct
 
-from spanguard.checks.catalogue import DETACHED, LOST, ORPHANED
-from spanguard.checks.report import Finding
+from spanguard.model.findings import Finding
+from spanguard.model.kinds import DETACHED, LOST, ORPHANED
 
 SAMPLE_SIZE: Final = 5
 MAX_ID_LENGTH: Final = 96

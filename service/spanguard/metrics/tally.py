@@ -1,17 +1,20 @@
 """The counters that are kept per service and agent. They are stored, so they survive restarts."""
 
+import logging
 from collections import Counter
 from typing import Final
 
 from msgspec import Struct, field
 
-from spanguard.checks.report import Finding
+from spanguard.detector import CAUSES, Decisions
 from spanguard.metrics.missing import Sample, is_missing_call
-from spanguard.window.decisions import Decisions
+from spanguard.model.findings import Finding
 
 OVERFLOW: Final = "_other"
 # An agent that has been silent this long gives up its series when a new one needs room.
 _SILENT_SECONDS: Final = 7 * 86400
+_LOG_EVERY: Final = 300
+_log = logging.getLogger(__name__)
 
 Labels = tuple[str, str]
 
@@ -42,6 +45,10 @@ class AgentCounts(Struct):
     # The latest trace id and its time, by kind of finding or by "violated".
     exemplars: dict[str, tuple[str, float]] = {}
 
+    @property
+    def active_at(self) -> float:
+        return max(self.last_run, self.since)
+
 
 class Tally:
     def __init__(self, max_agents: int) -> None:
@@ -49,35 +56,74 @@ class Tally:
         self.unsaved: set[Labels] = set()
         # Counters without a service, keyed by what they count.
         self.counts: Counter[str] = Counter()
+        # By tenant, service and cause.
+        self.held_back: Counter[tuple[str, str, str]] = Counter()
         self._max_agents = max_agents
-        self._full_until = 0.0
+        self._sizes: Counter[str] | None = None
+        self._swept_at = 0.0
+        self._warned: set[str] = set()
+        self._logged_at: dict[tuple[str, str, str], float] = {}
 
     def of(self, service: str, agent: str, wall_time: float) -> AgentCounts:
         labels = service, agent
         if labels not in self.agents:
-            if len(self.agents) >= self._max_agents and not self._make_room(wall_time):
-                labels = OVERFLOW, OVERFLOW
+            if len(self.agents) >= self._max_agents:
+                labels = self._find_room(service, agent, wall_time)
             if labels not in self.agents:
                 self.agents[labels] = AgentCounts(*labels, since=wall_time)
+                self._sizes = None
         self.unsaved.add(labels)
         return self.agents[labels]
 
-    def _make_room(self, wall_time: float) -> bool:
-        if wall_time < self._full_until:
-            return False
-        self._full_until = wall_time + 3600
-        for labels, counts in list(self.agents.items()):
-            silent = max(counts.last_run, counts.since) < wall_time - _SILENT_SECONDS
-            if silent and labels not in self.unsaved:
-                del self.agents[labels]
-                self.unsaved.add(labels)
-        return len(self.agents) < self._max_agents
+    def _find_room(self, service: str, agent: str, wall_time: float) -> Labels:
+        """A service with few series takes one from that with most. Else its agents share one."""
+        if abs(wall_time - self._swept_at) > 3600:
+            self._swept_at = wall_time
+            for labels, counts in list(self.agents.items()):
+                if counts.active_at < wall_time - _SILENT_SECONDS and labels not in self.unsaved:
+                    self._evict(labels)
+            if len(self.agents) < self._max_agents:
+                return service, agent
+        sizes = self._sizes = self._sizes or Counter(name for name, _ in self.agents)
+        largest = max(sizes, key=sizes.__getitem__)
+        fair = sizes[service] + 1 < sizes[largest]
+        crowded = largest if fair else service
+        if crowded not in self._warned and len(self._warned) < self._max_agents:
+            self._warned.add(crowded)
+            _log.warning(
+                "there are %d agents (--max-agents), so more of service %a are counted as %s",
+                *(self._max_agents, crowded, OVERFLOW),
+            )
+        if not fair and (service, OVERFLOW) in self.agents:
+            return service, OVERFLOW
+        named = [c for c in self.agents.values() if c.service == crowded and c.agent != OVERFLOW]
+        if len(named) < 2:
+            return OVERFLOW, OVERFLOW
+        self._evict((crowded, min(named, key=lambda counts: counts.active_at).agent))
+        return service, agent if fair else OVERFLOW
+
+    def _evict(self, labels: Labels) -> None:
+        del self.agents[labels]
+        self.unsaved.add(labels)
+        self._sizes = None
+
+    def _held_back(self, tenant: str, service: str, cause: str, wall_time: float) -> None:
+        labels = tenant, service, cause
+        if labels not in self.held_back and len(self.held_back) >= self._max_agents:
+            labels = OVERFLOW, OVERFLOW, cause
+        self.held_back[labels] += 1
+        if abs(wall_time - self._logged_at.get(labels, 0)) > _LOG_EVERY:
+            self._logged_at[labels] = wall_time
+            whose = f"service {service!a}" + (f" of tenant {tenant!a}" if tenant else "")
+            _log.warning("findings about %s are held back (%s): %s", whose, cause, CAUSES[cause])
 
     def add(self, decisions: Decisions, wall_time: float) -> None:
         # Prometheus sees no increase in a series that is born at 1, so make it while the hop waits.
         for finding in decisions.pending:
             if (finding.service, finding.agent or "") not in self.agents:
                 self.of(finding.service, finding.agent or "", wall_time)
+        for labels in decisions.held_back:
+            self._held_back(*labels, wall_time)
         for verdict in decisions.verdicts:
             counts = self.of(verdict.service, verdict.agent, wall_time)
             key = "violated/" if verdict.violated else f"{verdict.name}/{verdict.reason}"

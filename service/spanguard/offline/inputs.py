@@ -12,9 +12,9 @@ import msgspec
 
 from spanguard.otlp.errors import Malformed, Refusal
 from spanguard.otlp.json_codec import to_protobuf
+from spanguard.otlp.requests import sound_body
 from spanguard.otlp.signals import LOGS, TRACES
-from spanguard.validate.others import sound_body
-from spanguard.validate.traces import Traces, parse_traces
+from spanguard.otlp.validation import Traces, parse_traces
 
 MAX_REQUEST: Final = 256 * 2**20
 _BINARY: Final = re.compile(rb"[\x00-\x08\x0e-\x1f]")
@@ -60,7 +60,7 @@ def _read(file: IO[bytes], most: int) -> bytes:
 def _protobuf(name: str, file: IO[bytes], *, framed: bool) -> Iterator[Request]:
     """The Collector's file exporter puts each request's length before it."""
     if not framed:
-        yield _checked(name, _read(file, MAX_REQUEST + 1), json_text=False)
+        yield _checked(name, _read(file, MAX_REQUEST + 1))
         return
     number = 0
     while length := file.read(4):
@@ -70,7 +70,7 @@ def _protobuf(name: str, file: IO[bytes], *, framed: bool) -> Iterator[Request]:
         if len(body) != size or len(length) != 4:
             what = "is neither OTLP/JSON nor protobuf" if number == 1 else "is cut short"
             raise InputError(f"{name}, request {number}: the file {what}")
-        yield _checked(f"{name}, request {number}", body, json_text=False)
+        yield _checked(f"{name}, request {number}", body)
 
 
 def _json(name: str, lines: Iterator[bytes]) -> Iterator[Request]:
@@ -125,7 +125,7 @@ def _document(name: str, line: int, text: bytes) -> Iterator[Request]:
         raise InputError(f"{name}, line {line}: {error}") from None
 
 
-def _checked(where: str, body: bytes, *, json_text: bool) -> Traces:
+def _checked(where: str, body: bytes, *, json_text: bool = False) -> Traces:
     if len(body) > MAX_REQUEST:
         raise InputError(f"{where}: one request is over {MAX_REQUEST >> 20} MiB; split it up")
     if json_text:

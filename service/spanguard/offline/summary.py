@@ -1,20 +1,29 @@
 """Totals for `check`, and which checks could run for each service."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
-from spanguard.checks.catalogue import OUTCOMES, REASONS
-from spanguard.checks.report import Report
+from spanguard.detector import Decisions
+from spanguard.model.findings import Verdict
+from spanguard.model.kinds import OUTCOMES, REASONS
 
 
 class Coverage:
     def __init__(self) -> None:
-        self.runs = 0
-        self.with_messages = 0
-        self.with_turns = 0
-        self.with_tokens = 0
-        self.with_instance = 0
+        self.runs = self.with_instance = 0
+        # How many of the runs each group of checks could see.
+        self.checked: Counter[str] = Counter()
         self.reasons: Counter[str] = Counter()
+
+    def add(self, verdict: Verdict) -> None:
+        self.runs += 1
+        self.with_instance += bool(verdict.span.origin.instance)
+        self.checked["structure"] += 1
+        self.checked["calls"] += not verdict.reason
+        self.checked["turns"] += verdict.turns > 0
+        self.checked["usage"] += verdict.turns > 0 and verdict.span.tokens_in > 0
+        if verdict.reason:
+            self.reasons[verdict.reason] += 1
 
     def advice(self) -> list[str]:
         lines = [f"{reason} in {n}: {REASONS[reason]}" for reason, n in self.reasons.most_common()]
@@ -25,12 +34,7 @@ class Coverage:
     def as_json(self) -> dict[str, Any]:
         return {
             "runs": self.runs,
-            "checked": {
-                "structure": self.runs,
-                "calls": self.with_messages,
-                "turns": self.with_turns,
-                "usage": self.with_tokens,
-            },
+            "checked": self.checked,
             "inconclusive": dict(self.reasons),
             "advice": self.advice(),
         }
@@ -42,24 +46,17 @@ class Summary:
         self.calls = Counter(dict.fromkeys(OUTCOMES, 0))
         self.severities = Counter({"error": 0, "warning": 0, "info": 0})
         self.kinds: Counter[str] = Counter()
-        self.services: dict[str, Coverage] = {}
+        self.services: defaultdict[str, Coverage] = defaultdict(Coverage)
 
-    def add(self, report: Report) -> None:
-        for finding in report.findings:
+    def add(self, decisions: Decisions) -> None:
+        for finding in decisions.raised:
             self.severities[finding.severity] += 1
             self.kinds[finding.kind] += 1
-        for verdict in report.verdicts:
+        for verdict in decisions.verdicts:
             self.verdicts[verdict.name] += 1
             for outcome in OUTCOMES:
                 self.calls[outcome] += getattr(verdict, outcome)
-            coverage = self.services.setdefault(verdict.service, Coverage())
-            coverage.runs += 1
-            coverage.with_messages += not verdict.reason
-            coverage.with_turns += verdict.turns > 0
-            coverage.with_tokens += verdict.turns > 0 and verdict.span.tokens_in > 0
-            coverage.with_instance += bool(verdict.span.origin.instance)
-            if verdict.reason:
-                coverage.reasons[verdict.reason] += 1
+            self.services[verdict.service].add(verdict)
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -1,13 +1,14 @@
 """Draws a broken trace as a tree, with a time line beside it."""
 
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import Final, NamedTuple
 
-from spanguard.checks.catalogue import DETACHED, LOST
-from spanguard.checks.report import Finding
-from spanguard.checks.runs import by_start
-from spanguard.facts.model import OTHER, Fact
+from spanguard.model.findings import Finding, Verdict
+from spanguard.model.kinds import DETACHED, LOST
+from spanguard.model.spans import OTHER, SpanSummary
 
+by_start: Final = attrgetter("start", "id")
 _BAR: Final = 28
 _LABEL: Final = 52
 _MAX_ROWS: Final = 60
@@ -17,11 +18,9 @@ _COLOURS: Final = {"error": "31", "warning": "33", "info": "2"}
 
 def printable(text: str) -> str:
     """Escape whatever a terminal would act on."""
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-    )
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 class _Row(NamedTuple):
@@ -36,19 +35,19 @@ def _duration(nanoseconds: int) -> str:
     return f"{nanoseconds / 1e6:.0f} ms" if nanoseconds < 10**10 else f"{nanoseconds / 1e9:.0f} s"
 
 
-def _rows(facts: dict[bytes, Fact], findings: Sequence[Finding]) -> Iterator[_Row]:
+def _rows(spans: dict[bytes, SpanSummary], findings: Sequence[Finding]) -> Iterator[_Row]:
     on: dict[bytes, list[Finding]] = {}
-    below: dict[bytes, list[Fact | Finding]] = {}
+    below: dict[bytes, list[SpanSummary | Finding]] = {}
     for finding in findings:
         span_id = bytes.fromhex(finding.span_id)
         if "gap_start_unix_nano" in finding.evidence:
             below.setdefault(span_id, []).append(finding)
         else:
             on.setdefault(span_id, []).append(finding)
-    shown = _relevant(facts, [*on, *below])
-    tops: list[Fact | Finding] = []
-    for fact in sorted((facts[span_id] for span_id in shown), key=by_start):
-        (below.setdefault(fact.parent, []) if fact.parent in shown else tops).append(fact)
+    shown = _relevant(spans, [*on, *below])
+    tops: list[SpanSummary | Finding] = []
+    for span in sorted((spans[span_id] for span_id in shown), key=by_start):
+        (below.setdefault(span.parent, []) if span.parent in shown else tops).append(span)
     stack = [(item, "", "") for item in reversed(tops)]
     while stack:
         item, lead, indent = stack.pop()
@@ -65,32 +64,36 @@ def _rows(facts: dict[bytes, Fact], findings: Sequence[Finding]) -> Iterator[_Ro
             stack.append((child, indent + branch, indent + rail))
 
 
-def _start(item: Fact | Finding) -> int:
-    return item.start if isinstance(item, Fact) else int(item.evidence["gap_start_unix_nano"])
+def _start(item: SpanSummary | Finding) -> int:
+    return (
+        item.start if isinstance(item, SpanSummary) else int(item.evidence["gap_start_unix_nano"])
+    )
 
 
-def _relevant(facts: dict[bytes, Fact], blamed: list[bytes]) -> set[bytes]:
+def _relevant(spans: dict[bytes, SpanSummary], blamed: list[bytes]) -> set[bytes]:
     """Return the spans at fault, some of the other GenAI spans, and the ancestors of both."""
     shown: set[bytes] = set()
-    others = [fact.id for fact in sorted(facts.values(), key=by_start) if fact.role != OTHER]
+    others = [span.id for span in sorted(spans.values(), key=by_start) if span.role != OTHER]
     for number, span_id in enumerate(blamed + others):
         if number >= len(blamed) and len(shown) >= _MAX_ROWS:
             break
         for _ in range(_MAX_ROWS):
-            if span_id in shown or span_id not in facts:
+            if span_id in shown or span_id not in spans:
                 break
             shown.add(span_id)
-            span_id = facts[span_id].parent
+            span_id = spans[span_id].parent
     return shown
 
 
-def draw(facts: dict[bytes, Fact], findings: Sequence[Finding], *, colour: bool = False) -> str:
+def draw(
+    spans: dict[bytes, SpanSummary], findings: Sequence[Finding], *, colour: bool = False
+) -> str:
     """Draw one trace's findings."""
 
     def painted(text: str, severity: str) -> str:
         return f"\x1b[{_COLOURS[severity]}m{text}\x1b[0m" if colour else text
 
-    rows = list(_rows(facts, findings))
+    rows = list(_rows(spans, findings))
     first = min((row.start for row in rows), default=0)
     scale = _BAR / max(1, max((row.end for row in rows), default=0) - first)
     width = min(_LABEL, max((len(printable(row.label)) for row in rows), default=0))
@@ -116,3 +119,19 @@ def draw(facts: dict[bytes, Fact], findings: Sequence[Finding], *, colour: bool 
 
 def _rank(finding: Finding) -> int:
     return list(_COLOURS).index(finding.severity)
+
+
+def explain(trace_id: bytes, verdict: Verdict) -> str:
+    """Say how a run came by its verdict."""
+    assert verdict.explanation is not None
+    who = " / ".join(filter(None, (verdict.service, verdict.agent)))
+    reason = f" ({verdict.reason})" if verdict.name == "inconclusive" else ""
+    states = ", ".join(f"{name} {state}" for name, state in verdict.explanation.invariants.items())
+    lines = [
+        f"run {trace_id.hex()}/{verdict.span.id.hex()}  {who}: {verdict.name}{reason}",
+        f"  invariants: {states}",
+    ]
+    for tool, call_id, outcome, rule, why in verdict.explanation.calls:
+        call = " ".join(filter(None, (tool, call_id))) or "(not on record)"
+        lines.append(f"  call {call}: {outcome} by rule {rule}, since {why}")
+    return "\n".join(map(printable, lines))

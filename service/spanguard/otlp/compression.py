@@ -1,12 +1,9 @@
 """The HTTP content encodings that the Collector sends, each undone within a size limit."""
 
-import io
-import struct
 from collections.abc import Callable
 from typing import Any, Final
 
 import cramjam
-import zstandard
 from isal import isal_zlib
 
 from spanguard.otlp.errors import Malformed, TooLarge, UnsupportedType
@@ -43,24 +40,6 @@ def _inflate(body: bytes, limit: int, wbits: int) -> bytes:
     raise ValueError("it has too many members")
 
 
-def _zstd(body: bytes, limit: int) -> bytes:
-    reader = zstandard.ZstdDecompressor().stream_reader(io.BytesIO(body), read_across_frames=True)
-    pieces: list[bytes] = []
-    while limit >= 0 and (piece := reader.read(1 << 20)):
-        pieces.append(piece)
-        limit -= len(piece)
-    # The bounded reader takes a frame that is cut short for the end. The size is safe now.
-    for _ in range(_MAX_MEMBERS):
-        if limit < 0 or not body:
-            return b"".join(pieces)
-        frame = zstandard.ZstdDecompressor().decompressobj()
-        frame.decompress(body)
-        if not frame.eof:
-            raise ValueError("the data is cut short")
-        body = frame.unused_data
-    raise ValueError("it has too many frames")
-
-
 def _framed(codec: Callable[[bytes, bytearray], int], body: bytes, limit: int) -> bytes:
     """The library bounds its output only by the size of a buffer that it is given."""
     size = min(max(len(body) * 16, 1 << 16), limit + 1)
@@ -92,15 +71,12 @@ _DECODERS: Final[dict[str, Callable[[bytes, int], bytes]]] = {
     "gzip": lambda body, limit: _inflate(body, limit, _GZIP),
     "zlib": lambda body, limit: _inflate(body, limit, _ZLIB),
     "deflate": lambda body, limit: _inflate(body, limit, _ZLIB),
-    "zstd": _zstd,
+    "zstd": lambda body, limit: _framed(cramjam.zstd.decompress_into, body, limit),
     "snappy": _snappy,
     "x-snappy-framed": _snappy,
     "lz4": lambda body, limit: _framed(cramjam.lz4.decompress_into, body, limit),
 }
-_ERRORS: Final[tuple[Any, ...]] = (
-    *(ValueError, EOFError, struct.error),
-    *(isal_zlib.error, zstandard.ZstdError, cramjam.DecompressionError),
-)
+_ERRORS: Final[Any] = (ValueError, EOFError, isal_zlib.error, cramjam.DecompressionError)
 
 
 def decompress(body: bytes, encoding: str, limit: int) -> bytes:

@@ -16,6 +16,11 @@ class Envelope(NamedTuple):
     scope: bytes
     scope_schema: bytes
 
+    @property
+    def is_small(self) -> bool:
+        """Whether it may be kept in a cache."""
+        return len(self.resource) + len(self.scope) < 8192
+
 
 Bundle = tuple[Envelope, list[bytes]]
 

@@ -2,21 +2,14 @@
 
 from typing import ClassVar
 
-# gRPC's status codes, which HTTP error bodies use too.
-INVALID_ARGUMENT = 3
-NOT_FOUND = 5
-RESOURCE_EXHAUSTED = 8
-UNIMPLEMENTED = 12
-UNAVAILABLE = 14
-UNAUTHENTICATED = 16
-
 # gRPC turns a status whose message is too long for its metadata into another status.
 _MAX_MESSAGE = 400
 
 
 class Refusal(Exception):
     http_status: ClassVar[int] = 400
-    code: ClassVar[int] = INVALID_ARGUMENT
+    # The name of a gRPC status code. HTTP error bodies carry its number too.
+    code: ClassVar[str] = "INVALID_ARGUMENT"
     # The `reason` label of the refused requests counter.
     reason = "malformed"
     # Whether the request may have held something that the checks would miss.
@@ -29,14 +22,14 @@ class Refusal(Exception):
 
 
 class Malformed(Refusal):
-    """`offset` is where in the input the trouble is, if that is known."""
+    """`offset` is where in the input the error is, if that is known."""
 
     offset: int | None = None
 
 
 class TooLarge(Refusal):
     http_status = 413
-    code = RESOURCE_EXHAUSTED
+    code = "RESOURCE_EXHAUSTED"
     reason = "too_large"
 
 
@@ -47,19 +40,19 @@ class UnsupportedType(Refusal):
 
 class NoSuchPath(Refusal):
     http_status = 404
-    code = NOT_FOUND
+    code = "NOT_FOUND"
     reason = "unsupported"
 
 
 class WrongMethod(Refusal):
     http_status = 405
-    code = UNIMPLEMENTED
+    code = "UNIMPLEMENTED"
     reason = "unsupported"
 
 
 class Unauthenticated(Refusal):
     http_status = 401
-    code = UNAUTHENTICATED
+    code = "UNAUTHENTICATED"
     reason = "unauthenticated"
 
 
@@ -67,7 +60,7 @@ class Unavailable(Refusal):
     """The one refusal that senders retry."""
 
     http_status = 503
-    code = UNAVAILABLE
+    code = "UNAVAILABLE"
     reason = "internal"
 
 

@@ -1,7 +1,7 @@
 """OTLP/JSON to protobuf and back.
 
 `json_format` reads ids as base64, rounds large numbers and takes hundreds of microseconds per
-span. Here msgspec checks the types, and a twin of the request class whose fields have their JSON
+span. Here msgspec checks the types, and a copy of the request class whose fields have their JSON
 names builds the message from the result, both in C.
 """
 
@@ -19,7 +19,7 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 
 from spanguard.otlp.errors import Malformed, TooLarge
 from spanguard.otlp.signals import TRACES, Signal
-from spanguard.otlp.twins import twin
+from spanguard.otlp.variants import variant
 
 _ID_FIELDS: Final = ("traceId", "spanId", "parentSpanId")
 _SCALARS: Final = {
@@ -29,8 +29,9 @@ _SCALARS: Final = {
     FieldDescriptor.TYPE_DOUBLE: float,
     FieldDescriptor.TYPE_ENUM: int | str,
 }
-# Names from before OTLP 0.15.
-_OLD_KEYS: Final = {
+# Other accepted spellings of keys: those from before OTLP 0.15, and the snake_case ones, which
+# `_shape` adds.
+_ALIASES: Final = {
     "instrumentationLibrarySpans": "scopeSpans",
     "instrumentation_library_spans": "scopeSpans",
     "instrumentationLibrary": "scope",
@@ -61,12 +62,6 @@ def _use_json_name(field: FieldDescriptorProto) -> None:
     field.name = field.json_name = re.sub(r"_(.)", lambda match: match[1].upper(), field.name)
 
 
-@cache
-def _spellings() -> dict[str, str]:
-    """Every other spelling of a key that is accepted. It fills as `_shape` is called."""
-    return dict(_OLD_KEYS)
-
-
 def _shape(descriptor: Any, made: dict[str, Any]) -> Any:
     if descriptor.full_name in made:
         return made[descriptor.full_name]
@@ -81,9 +76,9 @@ def _shape(descriptor: Any, made: dict[str, Any]) -> Any:
         kind = list[kind] if field.is_repeated else kind
         keys[field.json_name] = _Id if field.json_name in _ID_FIELDS else kind | None
         if field.name != field.json_name:
-            _spellings()[field.name] = field.json_name
-    # Another spelling must not be skipped as unknown. Kept, it makes the twin's constructor fail.
-    keys |= {other: msgspec.Raw for other, usual in _spellings().items() if usual in keys}
+            _ALIASES[field.name] = field.json_name
+    # An alias must not be skipped as unknown. Kept, it fails `_convert`, and is then renamed.
+    keys |= {other: msgspec.Raw for other, usual in _ALIASES.items() if usual in keys}
     shape.__annotations__ = keys
     return shape
 
@@ -95,15 +90,14 @@ def _decoder(signal: Signal) -> msgspec.json.Decoder[Any]:
 
 
 def _convert(signal: Signal, body: bytes) -> bytes:
-    message = twin(signal.request, _use_json_name)(**_decoder(signal).decode(body))
-    encoded: bytes = message.SerializeToString()
-    return encoded
+    message = variant(signal.request, _use_json_name)(**_decoder(signal).decode(body))
+    return bytes(message.SerializeToString())
 
 
-def _respelt(found: Any) -> Any:
+def _without_aliases(found: Any) -> Any:
     if isinstance(found, dict):
-        return {_spellings().get(key, key): _respelt(value) for key, value in found.items()}
-    return [_respelt(item) for item in found] if isinstance(found, list) else found
+        return {_ALIASES.get(key, key): _without_aliases(value) for key, value in found.items()}
+    return [_without_aliases(item) for item in found] if isinstance(found, list) else found
 
 
 def _exact(written: str) -> int | float:
@@ -130,8 +124,9 @@ def to_protobuf(signal: Signal, body: bytes) -> tuple[bytes, bool]:
     text = body.decode("utf-8-sig", "replace")
     text = _ESCAPE.sub(lambda match: "\\ufffd" if match[1] else match[0], text)
     try:
-        usual = msgspec.json.encode(_respelt(msgspec.json.Decoder(float_hook=_exact).decode(text)))
-        return _convert(signal, usual), text.encode() != body.removeprefix(b"\xef\xbb\xbf")
+        document = _without_aliases(msgspec.json.Decoder(float_hook=_exact).decode(text))
+        converted = _convert(signal, msgspec.json.encode(document))
+        return converted, text.encode() != body.removeprefix(b"\xef\xbb\xbf")
     except _ERRORS as error:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
         refusal = Malformed(f"not an OTLP/JSON {signal.name} request: {cause}")
@@ -146,25 +141,22 @@ def _double(number: float) -> float | str:
     return number if math.isfinite(number) else _NON_FINITE.get(number, "NaN")
 
 
-class _Writers(dict[Any, tuple[str, Callable[[Any], Any] | None]]):
-    """Each field's JSON key, and how to convert its value if msgspec would not write it so."""
-
-    def __missing__(self, field: Any) -> tuple[str, Callable[[Any], Any] | None]:
-        one: Any = bytes.hex if field.json_name in _ID_FIELDS else _WRITTEN_AS.get(field.type)
-        many = (lambda values: [*map(one, values)]) if one else list
-        self[field] = field.json_name, many if field.is_repeated else one
-        return self[field]
+@cache
+def _writer(field: Any) -> tuple[str, Callable[[Any], Any] | None]:
+    """Return a field's JSON key, and a converter for its value if msgspec needs one."""
+    one: Any = bytes.hex if field.json_name in _ID_FIELDS else _WRITTEN_AS.get(field.type)
+    many = (lambda values: [*map(one, values)]) if one else list
+    return field.json_name, many if field.is_repeated else one
 
 
 def _document(message: Any) -> dict[str, Any]:
     document = {}
     for field, value in message.ListFields():
-        key, convert = _writers[field]
+        key, convert = _writer(field)
         document[key] = value if convert is None else convert(value)
     return document
 
 
-_writers: Final = _Writers()
 _NON_FINITE: Final = {math.inf: "Infinity", -math.inf: "-Infinity"}
 _WRITTEN_AS: Final = {
     FieldDescriptor.TYPE_MESSAGE: _document,

@@ -1,4 +1,8 @@
-"""Runs an ASGI application with uvicorn on the hop's own loop."""
+"""Runs an ASGI application with uvicorn on the hop's own loop.
+
+Two things here are outside uvicorn's public API, so pyproject.toml bounds its version: `_Protocol`,
+and calling `startup` and `shutdown` in place of `serve`, which would take over the hop's signals.
+"""
 
 import asyncio
 import socket
@@ -27,38 +31,38 @@ class _Protocol(HttpToolsProtocol):
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        self._watch_headers(0)
+        self._limit_headers(0)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._stop_watching()
+        self._reset_limits()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
         if self._in_headers:
-            self._watch_headers(len(data))
+            self._limit_headers(len(data))
         elif self.cycle is not None and self.cycle.response_complete:
             # The rest of a refused body, or blank lines. Either has stopped uvicorn's idle timer.
-            self._watch_headers(0)
+            self._limit_headers(0)
 
     def on_message_begin(self) -> None:
         if not self._in_headers:
-            self._stop_watching()
+            self._reset_limits()
         self._in_headers = True
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
-        self._stop_watching()
+        self._reset_limits()
         super().on_headers_complete()
 
-    def _watch_headers(self, size: int) -> None:
+    def _limit_headers(self, size: int) -> None:
         self._header_size += size
         if self._header_size > MAX_HEADERS:
             self.send_400_response(f"The headers are over {MAX_HEADERS} bytes.")
         elif self._deadline is None:
             self._deadline = self.loop.call_later(self.header_timeout, self.transport.close)
 
-    def _stop_watching(self) -> None:
+    def _reset_limits(self) -> None:
         self._in_headers, self._header_size = False, 0
         if self._deadline is not None:
             self._deadline.cancel()
@@ -94,9 +98,9 @@ class HttpServer:
             limit_concurrency=MAX_CONNECTIONS,
             timeout_keep_alive=_IDLE_TIMEOUT,
             timeout_graceful_shutdown=3,
+            ssl_context_factory=None if tls is None else lambda *_: tls,
         )
         config.load()
-        config.ssl = tls
         self._listener = listener
         self._server = uvicorn.Server(config)
         self._server.lifespan = config.lifespan_class(config)

@@ -13,19 +13,15 @@ from pathlib import Path
 from typing import Any, Final, NoReturn
 
 import grpc
-from google.protobuf.any_pb2 import Any as AnyMessage
 from google.rpc.error_details_pb2 import RetryInfo
-from google.rpc.status_pb2 import Status
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from spanguard.otlp.compression import too_large
 from spanguard.otlp.errors import Refusal, Unavailable
 from spanguard.otlp.signals import SIGNALS, Signal
-from spanguard.receive.intake import RETRY_AFTER, Intake, Partial
-from spanguard.receive.turnstile import Turnstile
+from spanguard.receive import RETRY_AFTER, Intake, failure, success
+from spanguard.receive.read_limiter import ReadLimiter
 from spanguard.settings.catalogue import Settings
 
-_CODES: Final = {code.value[0]: code for code in grpc.StatusCode}
 _USUAL_DEADLINE: Final = 5.0
 _RETRY_INFO: Final = RetryInfo(retry_delay={"seconds": RETRY_AFTER})
 
@@ -35,57 +31,49 @@ _read_failed: Final = ContextVar("read_failed", default=False)
 
 
 def _note_failed_read(message: object, *arguments: object, **options: object) -> None:
-    """Stands in for the library's debug log, which is the only sign that it refused a message.
+    """Replaces the library's debug log, which is the only sign that it refused a message.
 
     `read` returns EOF alike when a sender goes away and when a message is too large. A log filter
-    would do, but would cost a log record for every call.
+    would do, but would cost a log record for every call. pyproject.toml bounds grpcio for this.
     """
     if isinstance(message, str) and message.startswith("Failed to receive any message"):
         _read_failed.set(True)
 
 
-def success(partial: Partial | None) -> bytes:
-    if partial is None:
-        return b""
-    response = ExportTraceServiceResponse()
-    response.partial_success.rejected_spans, response.partial_success.error_message = partial
-    return response.SerializeToString()
-
-
 async def _abort(context: Context, refusal: Refusal) -> NoReturn:
     trailers: tuple[tuple[str, bytes], ...] = ()
     if isinstance(refusal, Unavailable):
-        detail = AnyMessage()
-        detail.Pack(_RETRY_INFO)
-        status = Status(code=refusal.code, message=str(refusal), details=[detail])
+        status = failure(refusal)
+        status.details.add().Pack(_RETRY_INFO)
         # The Collector reads the first of these, and the Python SDK the second.
         trailers = (
             ("grpc-status-details-bin", status.SerializeToString()),
             ("google.rpc.retryinfo-bin", _RETRY_INFO.SerializeToString()),
         )
-    await context.abort(_CODES[refusal.code], str(refusal), trailers)
+    await context.abort(grpc.StatusCode[refusal.code], str(refusal), trailers)
 
 
 def _handler(
-    intake: Intake, turnstile: Turnstile, signal: Signal
+    intake: Intake, read_limiter: ReadLimiter, signal: Signal
 ) -> Callable[[Any, Context], Awaitable[bytes]]:
     async def read(context: Context) -> bytes:
-        async def in_turn() -> object:
-            # Still inside the turnstile, so that other messages wait unread.
+        async def read_and_queue() -> object:
+            # Queue while holding the read limiter's slot, so that other messages wait unread.
             message = await context.read()
             if isinstance(message, bytes):
-                await intake.gate.enter(len(message), arrived)
+                await intake.admission.enter(len(message), arrived)
             return message
 
-        # A call waits inside the library before it gets here, which only its deadline shows.
+        # A call waits inside the library before it gets here, which only its deadline shows. One
+        # that is already late is refused unread; for the rest, that wait counts towards MAX_WAIT.
         remaining = context.time_remaining()
         if remaining is not None:
-            intake.gate.check_deadline(remaining)
+            intake.admission.check_deadline(remaining)
         spent = 0 if remaining is None else max(0, _USUAL_DEADLINE - remaining)
         arrived = asyncio.get_running_loop().time() - spent
         try:
             async with asyncio.timeout(intake.timeout):
-                body = await turnstile.read(in_turn)
+                body = await read_limiter.read(read_and_queue)
         except TimeoutError:
             raise Unavailable("the request took too long to arrive", "slow_client") from None
         if isinstance(body, bytes):
@@ -100,8 +88,8 @@ def _handler(
             tenant = intake.open(headers)
             began = time.monotonic()
             partial = await intake.submit(signal, tenant, await read(context))
-            intake.gate.answered(time.monotonic() - began)
-            return success(partial)
+            intake.admission.answered(time.monotonic() - began)
+            return success(partial).SerializeToString()
         except Exception as error:
             refusal = intake.refusal_for(error, signal, headers)
         if refusal is None:
@@ -127,10 +115,10 @@ def grpc_server(intake: Intake, settings: Settings) -> grpc.aio.Server:
             ("grpc.http2.lookahead_bytes", 256 * 1024),
         )
     )
-    turnstile = Turnstile(intake.memory, intake.readers)
+    read_limiter = ReadLimiter(intake.memory, intake.readers)
     for signal in SIGNALS.values():
         handler: grpc.RpcMethodHandler[bytes, bytes] = grpc.stream_unary_rpc_method_handler(
-            _handler(intake, turnstile, signal)
+            _handler(intake, read_limiter, signal)
         )
         generic = grpc.method_handlers_generic_handler(signal.service, {"Export": handler})
         server.add_generic_rpc_handlers([generic])

@@ -3,22 +3,20 @@
 import asyncio
 from typing import Final
 
-import msgspec
-from google.rpc.status_pb2 import Status
+from google.protobuf.json_format import MessageToJson
+from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from spanguard.otlp.compression import decompress, too_large
 from spanguard.otlp.errors import (
     NoSuchPath,
-    Refusal,
     Unauthenticated,
     Unavailable,
     UnsupportedType,
     WrongMethod,
 )
 from spanguard.otlp.signals import SIGNALS, Signal
-from spanguard.receive.intake import RETRY_AFTER, Intake, Partial
-from spanguard.receive.over_grpc import success
+from spanguard.receive import RETRY_AFTER, Intake, Partial, failure, success
 
 _JSON: Final = "application/json"
 _PROTOBUF: Final = "application/x-protobuf"
@@ -28,10 +26,6 @@ _EXTRA_HEADERS: Final = {
     WrongMethod: [(b"allow", b"POST")],
     Unauthenticated: [(b"www-authenticate", b"Bearer")],
 }
-
-
-class _Gone(Exception):
-    """The sender has hung up."""
 
 
 class HttpIntake:
@@ -53,16 +47,17 @@ class HttpIntake:
                 raise NoSuchPath(f"no such path; OTLP is posted to {', '.join(_PATHS)}")
             if scope["method"] != "POST":
                 raise WrongMethod("OTLP is sent with POST")
-            body = _success(await self._export(signal, headers, media_type, receive), json)
-        except _Gone:
+            answer = success(await self._export(signal, headers, media_type, receive))
+        except ClientDisconnect:
             return
         except Exception as error:
             refusal = self._intake.refusal_for(error, signal, headers)
-            body = _success(None, json) if refusal is None else _failure(refusal, json)
+            answer = success(None) if refusal is None else failure(refusal)
             if refusal is not None:
                 status, extra = refusal.http_status, _EXTRA_HEADERS.get(type(refusal), [])
                 if refusal.reason == "slow_client":
                     extra = [*extra, (b"connection", b"close")]
+        body = MessageToJson(answer, indent=None).encode() if json else answer.SerializeToString()
         content_type = (_JSON if json else _PROTOBUF).encode()
         extra = [(b"content-type", content_type), (b"content-length", b"%d" % len(body)), *extra]
         await send({"type": "http.response.start", "status": status, "headers": extra})
@@ -78,6 +73,7 @@ class HttpIntake:
         if int(headers.get("content-length", 0)) > intake.max_size:
             raise too_large(intake.max_size)
         encoding = headers.get("content-encoding", "")
+        # The body gets no name here, so that `submit` can free it before it waits for the commit.
         return await intake.submit(
             signal,
             tenant,
@@ -93,14 +89,14 @@ class HttpIntake:
                 while True:
                     message = await receive()
                     if message["type"] == "http.disconnect":
-                        raise _Gone
+                        raise ClientDisconnect
                     pieces.append(message["body"])
                     size += len(pieces[-1])
                     self._reading += len(pieces[-1])
                     if size > intake.max_size:
                         raise too_large(intake.max_size)
                     if not message["more_body"]:
-                        await intake.gate.enter(size, asyncio.get_running_loop().time())
+                        await intake.admission.enter(size, asyncio.get_running_loop().time())
                         return b"".join(pieces)
                     if self._reading > intake.memory and self._reading > size * 3 // 2:
                         raise Unavailable("the hop is busy; try again shortly", "memory")
@@ -116,20 +112,3 @@ def _text(value: bytes) -> str:
         return value.decode()
     except UnicodeDecodeError:
         return value.decode("latin-1")
-
-
-def _success(partial: Partial | None, json: bool) -> bytes:
-    if not json:
-        return success(partial)
-    if partial is None:
-        return b"{}"
-    rejected, why = partial
-    return msgspec.json.encode(
-        {"partialSuccess": {"rejectedSpans": str(rejected), "errorMessage": why}}
-    )
-
-
-def _failure(refusal: Refusal, json: bool) -> bytes:
-    if json:
-        return msgspec.json.encode({"code": refusal.code, "message": str(refusal)})
-    return bytes(Status(code=refusal.code, message=str(refusal)).SerializeToString())

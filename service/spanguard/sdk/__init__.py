@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from spanguard.checks.policy import Policy, Rule
-    from spanguard.checks.report import Finding
+    from spanguard.model.findings import Finding
+    from spanguard.model.policy import Policy, Rule
     from spanguard.sdk.errors import AgentSpanInvariantError, ToolSpanLossError
     from spanguard.sdk.processor import SpanguardProcessor
     from spanguard.sdk.recording import Recording
@@ -24,13 +24,13 @@ __all__ = [
 ]
 
 # Every pytest session imports this package for its plugin, so each name loads on first use.
-_HOMES = {
+_MODULES = {
     "AgentRun": "sdk.run",
     "AgentSpanInvariantError": "sdk.errors",
-    "Finding": "checks.report",
-    "Policy": "checks.policy",
+    "Finding": "model.findings",
+    "Policy": "model.policy",
     "Recording": "sdk.recording",
-    "Rule": "checks.policy",
+    "Rule": "model.policy",
     "SpanguardProcessor": "sdk.processor",
     "ToolSpanLossError": "sdk.errors",
     "agent_run": "sdk.run",
@@ -40,9 +40,9 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"spanguard.{_HOMES[name]}"), name)
+        return getattr(import_module(f"spanguard.{_MODULES[name]}"), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -5,15 +5,11 @@ from typing import Any, Final, TypeGuard
 
 import msgspec
 
-from spanguard.checks.matching import match_in_run, match_stand_ins
-from spanguard.checks.runs import Run
-from spanguard.checks.turns import Declared
-from spanguard.facts.messages import PROVIDER_CALLS, PROVIDER_IDS
-from spanguard.facts.model import AGENT, MAX_NAME, TOOL, Call, Fact, Origin
+from spanguard.dialects.parsing.messages import PROVIDER_CALLS, PROVIDER_IDS
+from spanguard.model.spans import Call
 
 SCOPE: Final = "spanguard.sdk"
 
-_ORIGIN: Final = Origin(b"", "")
 _NAMES: Final = ("name", "tool_name")
 # Where a call has both, `id` names the item that holds it.
 _IDS: Final = ("call_id", "tool_call_id", "id")
@@ -98,32 +94,3 @@ def as_messages(calls: list[Call]) -> str:
     """Return the value of `gen_ai.output.messages` that declares these calls."""
     parts = [{"type": "tool_call", "id": call.id or None, "name": call.name} for call in calls]
     return msgspec.json.encode([{"role": "assistant", "parts": parts}]).decode()
-
-
-def stand_in(tools: Iterable[Call], agents: Iterable[Call], excused: Iterable[Call]) -> Run:
-    """Return the run that the checks would see, whether or not its spans are recorded."""
-
-    def facts(calls: Iterable[Call], role: int) -> list[Fact]:
-        return [
-            Fact(b"%d/%d" % (role, n), b"", n, n, "", _ORIGIN, None, role, 0, call.name, call.id)
-            for n, call in enumerate(map(_as_read, calls))
-        ]
-
-    events = tuple(map(_as_read, excused))
-    run = Run(Fact(b"", b"", 0, 0, "", _ORIGIN, role=AGENT, event_calls=events), closed=True)
-    run.tools = facts(tools, TOOL)
-    run.subruns = [(Run(fact, closed=True), False) for fact in facts(agents, AGENT)]
-    return run
-
-
-def _as_read(call: Call) -> Call:
-    return Call(call.id[:MAX_NAME], call.name[:MAX_NAME])
-
-
-def uncovered(calls: list[Call], run: Run) -> list[Call]:
-    """Return the calls that nothing in the run records."""
-    declared = [Declared(run, None, _as_read(call), n) for n, call in enumerate(calls)]
-    if run.tools:
-        match_in_run(run, [], declared)
-    match_stand_ins(run, [one for one in declared if one.span is None])
-    return [calls[one.number] for one in declared if one.span is None]

@@ -7,13 +7,15 @@ from contextlib import closing
 from typing import Final
 from weakref import WeakKeyDictionary
 
+from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, TracerProvider
 
-from spanguard.checks.policy import Policy
-from spanguard.offline.audit import Audit, Judged
-from spanguard.validate.traces import Traces, parse_traces
+from spanguard.detector import Decisions
+from spanguard.model.policy import Policy
+from spanguard.offline.checker import BatchChecker
+from spanguard.otlp.validation import Traces, parse_traces
 
 MAX_SPANS: Final = 100_000
 _SECOND: Final = 10**9
@@ -28,8 +30,8 @@ def key_of(span: ReadableSpan) -> tuple[int, int]:
     return (span.context.trace_id, span.context.span_id) if span.context else (0, 0)
 
 
-class _Tap(SpanProcessor):
-    """A provider cannot give a processor up, so each gets one, which captures come and go on."""
+class _Dispatcher(SpanProcessor):
+    """A provider cannot remove a processor, so it gets only this one, which captures share."""
 
     def __init__(self) -> None:
         self.captures: tuple[Capture, ...] = ()
@@ -43,7 +45,7 @@ class _Tap(SpanProcessor):
             capture.ended(span)
 
 
-_taps: WeakKeyDictionary[TracerProvider, _Tap] = WeakKeyDictionary()
+_dispatchers: WeakKeyDictionary[TracerProvider, _Dispatcher] = WeakKeyDictionary()
 _lock = threading.Lock()
 
 
@@ -53,23 +55,24 @@ class Capture:
     def __init__(self) -> None:
         self.only_trace: int | None = None
         self.full = False
-        self._taps: list[_Tap] = []
         self._spans: dict[tuple[int, int], ReadableSpan] = {}
 
-    def attach(self, provider: TracerProvider) -> None:
+    def attach(self, provider: trace.TracerProvider) -> bool:
+        """Return whether the provider's spans can be captured."""
+        if not isinstance(provider, TracerProvider):
+            return False
         with _lock:
-            if (tap := _taps.get(provider)) is None:
-                tap = _taps[provider] = _Tap()
-                provider.add_span_processor(tap)
-            if tap not in self._taps:
-                self._taps.append(tap)
-                tap.captures += (self,)
+            if (dispatcher := _dispatchers.get(provider)) is None:
+                dispatcher = _dispatchers[provider] = _Dispatcher()
+                provider.add_span_processor(dispatcher)
+            if self not in dispatcher.captures:
+                dispatcher.captures += (self,)
+        return True
 
     def detach(self) -> None:
         with _lock:
-            for tap in self._taps:
-                tap.captures = tuple(other for other in tap.captures if other is not self)
-            self._taps.clear()
+            for dispatcher in _dispatchers.values():
+                dispatcher.captures = tuple(c for c in dispatcher.captures if c is not self)
 
     def started(self, span: ReadableSpan) -> None:
         key = key_of(span)
@@ -97,14 +100,14 @@ class Capture:
                     found[key] = span
         return list(found.values())
 
-    def judged(self, policy: Policy) -> list[Judged]:
+    def judged(self, policy: Policy) -> list[Decisions]:
         """A span that is outliving its parent is taken to go on for another second."""
         later = time.time_ns() + _SECOND
         spans = {key_of(span): _ending_at(span, later) for span in self.outliving()}
         spans |= {key_of(span): span for span in self.finished()}
-        with closing(Audit(policy)) as audit:
-            audit.add(as_request(list(spans.values())))
-            return list(audit.results())
+        with closing(BatchChecker(policy)) as checker:
+            checker.add(as_request(list(spans.values())))
+            return [decisions for _, decisions in checker.results(explain=True)]
 
 
 def _ending_at(span: ReadableSpan, end: int) -> ReadableSpan:

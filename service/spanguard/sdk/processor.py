@@ -8,24 +8,24 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from functools import partial
 from typing import Final
-from weakref import ref
+from weakref import WeakMethod
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
-from spanguard.checks.policy import Policy
-from spanguard.checks.report import Finding
+from spanguard.model.findings import Finding
+from spanguard.model.policy import Policy
 from spanguard.offline.tree import printable
 from spanguard.sdk.capture import as_request, key_of
+from spanguard.sdk.checker import InProcessChecker
 from spanguard.sdk.spans import log
 from spanguard.sdk.tools import is_async
-from spanguard.sdk.watch import Watch
 
 _BATCH: Final = 128
 _TICK: Final = 0.5
 _MAX_OPEN: Final = 16_384
 _MAX_REPORTED: Final = 4096
-_LEAST_MEMORY: Final = 2**16
+_MIN_MEMORY: Final = 2**16
 _LEVELS: Final = {"error": logging.ERROR, "warning": logging.WARNING, "info": logging.INFO}
 
 
@@ -41,8 +41,8 @@ class SpanguardProcessor(SpanProcessor):
     """Reports each finding once, to `on_finding` or else to the logger `spanguard.sdk`.
 
     `settle` and `grace` are the hop's waits, in seconds. `memory_limit` is in bytes, and bounds
-    the spans and facts that are kept. Past it, or past `max_queue_size`, findings that rest on a
-    span's absence are held back.
+    the spans and summaries that are kept. Past it, or past `max_queue_size`, findings that rest on
+    a span's absence are held back.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class SpanguardProcessor(SpanProcessor):
         for name, value, least in (
             ("settle", settle, 0),
             ("grace", grace, 0),
-            ("memory_limit", memory_limit, _LEAST_MEMORY),
+            ("memory_limit", memory_limit, _MIN_MEMORY),
             ("max_queue_size", max_queue_size, 1),
         ):
             if not least <= value < float("inf"):
@@ -67,16 +67,19 @@ class SpanguardProcessor(SpanProcessor):
         if is_async(on_finding) or not (on_finding is None or callable(on_finding)):
             raise TypeError("on_finding must be a plain function: it is called on a thread")
         self._on_finding = log_finding if on_finding is None else on_finding
-        self._new_watch = partial(Watch, policy or Policy(), settle, grace, memory_limit)
+        self._new_checker = partial(
+            InProcessChecker, policy or Policy(), settle, grace, memory_limit
+        )
         self._max_queue_size = max_queue_size
         self._clock = clock
         self._stopped = False
-        self._reset()
-        self._start_thread()
+        self._start()
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=partial(_after_fork, ref(self)))
+            # A hook cannot be removed, so it must not keep the processor alive.
+            weak = WeakMethod(self._forked)
+            os.register_at_fork(after_in_child=lambda: (forked := weak()) and forked())
 
-    def _reset(self) -> None:
+    def _start(self, inherited: set[bytes] | None = None) -> None:
         # How many spans were not judged, for want of room in the queue or through a fault.
         self.unseen = 0
         self._queue: deque[ReadableSpan] = deque()
@@ -85,27 +88,23 @@ class SpanguardProcessor(SpanProcessor):
         self._missed: tuple[int, int] | None = None
         self._missed_lock = threading.RLock()
         self._reported: OrderedDict[str, None] = OrderedDict()
-        self._watch = self._new_watch(self._clock())
+        self._checker = self._new_checker(self._clock())
         # Re-entrant, so that a callback may flush.
         self._lock = threading.RLock()
-        self._wanted = threading.Event()
+        self._wakeup = threading.Event()
         self._faults = 0
-
-    def _start_thread(self) -> None:
+        if inherited is not None:
+            self._checker.missed(0, time.time_ns(), self._clock(), inherited)
         threading.Thread(target=self._work, name="spanguard", daemon=True).start()
 
     def _forked(self) -> None:
-        """The parent goes on judging what it has seen, and may have held any lock."""
-        inherited = {trace_id.to_bytes(16) for trace_id, _ in self._open}
-        self._reset()
-        self._watch.inherited(inherited, time.time(), self._clock())
-        if not self._stopped:
-            self._start_thread()
+        """Start afresh: the parent goes on judging its own spans, and may have held any lock."""
+        self._start({trace_id.to_bytes(16) for trace_id, _ in self._open})
 
     # ---- On the application's threads ----
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        # Only spans that are never ended get it this full.
+        # Spans that are never ended would otherwise leak.
         if len(self._open) >= _MAX_OPEN:
             self._open.clear()
         self._open[key_of(span)] = span.parent.span_id if span.parent else 0
@@ -116,7 +115,7 @@ class SpanguardProcessor(SpanProcessor):
         elif not self._stopped:
             self._queue.append(span)
             if len(self._queue) == min(self._max_queue_size, 4 * _BATCH):
-                self._wanted.set()
+                self._wakeup.set()
         self._open.pop(key_of(span), None)
 
     def _miss(self, spans: list[ReadableSpan]) -> None:
@@ -130,43 +129,42 @@ class SpanguardProcessor(SpanProcessor):
         """Judge the runs that have ended, without waiting for `settle` or `grace`."""
         # Before the queue is read, so that a span which ends meanwhile is in one or the other.
         parents = {parent.to_bytes(8) for parent in self._open.copy().values()}
-        return self._attend(lambda now: self._watch.hurry(parents, now), timeout_millis / 1000)
+        return self._process(
+            lambda now: self._checker.detector.decide_now(now, parents), timeout_millis / 1000
+        )
 
     def shutdown(self) -> None:
         if not self._stopped:
             self._stopped = True
-            self._wanted.set()
-            self._attend(self._watch.finish, 30)
+            self._wakeup.set()
+            self._process(self._checker.detector.finish, 30)
 
     # ---- Under the lock ----
 
     def _work(self) -> None:
         while not self._stopped:
-            self._wanted.wait(_TICK)
-            self._wanted.clear()
+            self._wakeup.wait(_TICK)
+            self._wakeup.clear()
             with self._lock:
                 if not self._stopped:
-                    self._attend(lambda now: None, 0)
+                    self._process(lambda now: None, 0)
 
-    def _attend(self, then: Callable[[float], None], timeout: float) -> bool:
+    def _process(self, then: Callable[[float], None], timeout: float) -> bool:
         if not self._lock.acquire(timeout=min(max(0, timeout), threading.TIMEOUT_MAX)):
             return False
         try:
             now = self._clock()
-            self._take_in(now)
+            self._read_queue(now)
             then(now)
-            self._watch.step(now, time.time())
+            self._report(self._checker.step(now))
         except Exception as fault:
             self._log_fault("judge", fault)
             return False
         finally:
-            try:
-                self._report()
-            finally:
-                self._lock.release()
+            self._lock.release()
         return True
 
-    def _take_in(self, now: float) -> None:
+    def _read_queue(self, now: float) -> None:
         """Only what is queued now, so that a busy application cannot put judgement off."""
         queued = len(self._queue)
         for taken in range(0, queued, _BATCH):
@@ -178,17 +176,16 @@ class SpanguardProcessor(SpanProcessor):
                 self._miss(spans)
                 continue
             self._note_missed(now)
-            self._watch.add(request, now)
+            self._checker.add(request, now)
         self._note_missed(now)
 
     def _note_missed(self, now: float) -> None:
         with self._missed_lock:
             missed, self._missed = self._missed, None
         if missed is not None:
-            self._watch.missed(*missed, now)
+            self._checker.missed(*missed, now)
 
-    def _report(self) -> None:
-        found, self._watch.found = self._watch.found, []
+    def _report(self, found: list[Finding]) -> None:
         for finding in found:
             if finding.id in self._reported:
                 continue
@@ -197,20 +194,16 @@ class SpanguardProcessor(SpanProcessor):
                 self._reported.popitem(last=False)
             try:
                 self._on_finding(finding)
+            except KeyboardInterrupt:
+                raise
             # `sys.exit` or `pytest.fail` would end the thread, and with it all later checks.
-            except BaseException as fault:
-                if isinstance(fault, KeyboardInterrupt):
-                    raise
+            except BaseException:
                 log.exception("the callback for findings failed")
 
     def _log_fault(self, verb: str, fault: Exception) -> None:
         """The exception's text is left out: it may quote a prompt."""
         self._faults += 1
+        # Logged at each power of two, so that a recurring fault does not flood the log.
         if self._faults & (self._faults - 1) == 0:
             kind = type(fault).__name__
             log.error("could not %s some spans: %s (%d so far)", verb, kind, self._faults)
-
-
-def _after_fork(weak: "ref[SpanguardProcessor]") -> None:
-    if (processor := weak()) is not None:
-        processor._forked()

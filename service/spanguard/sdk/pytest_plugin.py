@@ -39,14 +39,14 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     try:
         yield
     except (Exception, pytest.fail.Exception):
-        if complaint := _complaint(item):
-            item.add_report_section("call", "spanguard", complaint)
+        if failure := _failure(item):
+            item.add_report_section("call", "spanguard", failure)
         raise
     finally:
         del item.stash[_CALLING]
-    if complaint := _complaint(item):
-        pytest.fail(complaint, pytrace=False)
+    if failure := _failure(item):
+        pytest.fail(failure, pytrace=False)
 
 
-def _complaint(item: pytest.Item) -> str:
-    return item.stash[_RECORDING].complaint() if _RECORDING in item.stash else ""
+def _failure(item: pytest.Item) -> str:
+    return item.stash[_RECORDING].failure() if _RECORDING in item.stash else ""

@@ -6,14 +6,14 @@ from typing import Final
 from opentelemetry import trace
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 
-from spanguard.checks.catalogue import KINDS
-from spanguard.checks.policy import Policy
-from spanguard.checks.report import Finding
+from spanguard.model.findings import Finding
+from spanguard.model.kinds import KINDS
+from spanguard.model.policy import Policy
 from spanguard.offline.tree import draw
 from spanguard.sdk.capture import MAX_SPANS, Capture
 
 # How long a span that outlives its parent gets to end, so that its real times are drawn.
-_PATIENCE: Final = 1.0
+_END_TIMEOUT: Final = 1.0
 
 
 class Recording:
@@ -28,12 +28,11 @@ class Recording:
             if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
                 trace.set_tracer_provider(TracerProvider())
             provider = trace.get_tracer_provider()
-        if not isinstance(provider, TracerProvider):
+        if not self._capture.attach(provider):
             raise TypeError(
                 f"cannot capture the spans of a {type(provider).__name__}: "
                 "the provider must be an opentelemetry.sdk.trace.TracerProvider"
             )
-        self._capture.attach(provider)
 
     def close(self) -> None:
         self._capture.detach()
@@ -46,7 +45,7 @@ class Recording:
     @property
     def findings(self) -> list[Finding]:
         """What `check` finds in the spans so far, of every severity."""
-        return [f for judged in self._capture.judged(self.policy) for f in judged.report.findings]
+        return [f for judged in self._capture.judged(self.policy) for f in judged.raised]
 
     def expect(self, *kinds: str) -> None:
         """Let findings of these kinds pass, and fail the test unless each of them occurs."""
@@ -54,20 +53,20 @@ class Recording:
             raise ValueError(f"unknown kind {unknown[0]!r}; the kinds are {', '.join(KINDS)}")
         self._expected.update(kinds)
 
-    def complaint(self) -> str:
+    def failure(self) -> str:
         """Return why the test fails, or nothing if it does not."""
         if self._capture.full:
             return f"spanguard cannot judge a test that makes over {MAX_SPANS} spans"
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _END_TIMEOUT
         while self._capture.outliving() and time.monotonic() < deadline:
             time.sleep(0.01)
         trees, broken, seen = [], set(), set()
         for judged in self._capture.judged(self.policy):
-            findings = judged.report.findings
+            findings = judged.raised
             seen |= {finding.kind for finding in findings}
             if errors := {f.kind for f in findings if f.severity == "error"} - self._expected:
                 broken |= errors
-                trees.append(draw(judged.facts, findings))
+                trees.append(draw(judged.spans, findings))
         parts = [f"spanguard found {', '.join(sorted(broken))}", *trees] if broken else []
         if absent := self._expected - seen:
             found = ", ".join(sorted(seen)) or "nothing"

@@ -2,7 +2,8 @@
 
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Final, ParamSpec, Self, TypeVar
 
@@ -11,25 +12,17 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Span, Tracer, TracerProvider
 
 from spanguard import __version__
-from spanguard.checks.joins import is_unique
-from spanguard.facts.model import Call
+from spanguard.dialects.parsing.calls import is_unique
+from spanguard.model.spans import Call
 from spanguard.sdk import spans
-from spanguard.sdk.calls import (
-    SCOPE,
-    as_messages,
-    attributes_of,
-    read_calls,
-    stand_in,
-    uncovered,
-    with_ids_resolved,
-)
+from spanguard.sdk.calls import SCOPE, as_messages, attributes_of, read_calls, with_ids_resolved
 from spanguard.sdk.errors import AgentSpanInvariantError
-from spanguard.sdk.flights import Flight, Flights
+from spanguard.sdk.in_flight import InFlightCall, InFlightCalls
 from spanguard.sdk.spans import log
 from spanguard.sdk.tools import AsyncBound, Bound, ToolCall, is_async, name_of
 
 if TYPE_CHECKING:
-    from spanguard.sdk.strict import Inspection
+    from spanguard.sdk.capture import Capture
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -40,47 +33,39 @@ _OUTPUT: Final = "gen_ai.output.messages"
 _RUN: Final = context.create_key("spanguard-run")
 
 
-def agent_run(
-    name: str,
-    drain_timeout: float = 30.0,
-    strict: bool = False,
-    tracer_provider: TracerProvider | None = None,
-    attributes: Mapping[str, Any] | None = None,
-) -> "AgentRun":
-    """Guard one run of an agent, in a `with` or `async with` block.
+class AgentRun:
+    """Guards one run of an agent, in a `with` or `async with` block.
 
     Leaving the block waits up to `drain_timeout` seconds for tools in flight. If any remain, the
-    span ends with `gen_ai.agent.truncated=true`. With `strict`, a broken run raises.
+    span ends with `gen_ai.agent.truncated=true`. With `strict`, a broken run raises. Methods may
+    be called from any thread or task.
     """
-    if not isinstance(drain_timeout, int | float) or not 0 <= drain_timeout < math.inf:
-        raise ValueError(f"drain_timeout must be a finite number of seconds, not {drain_timeout!r}")
-    return AgentRun(name, drain_timeout, strict, tracer_provider, attributes or {})
-
-
-class AgentRun:
-    """Made by `agent_run`. Its methods may be called from any thread or task."""
 
     def __init__(
         self,
         name: str,
-        drain_timeout: float,
-        strict: bool,
-        provider: TracerProvider | None,
-        attributes: Mapping[str, Any],
+        drain_timeout: float = 30.0,
+        strict: bool = False,
+        tracer_provider: TracerProvider | None = None,
+        attributes: Mapping[str, Any] | None = None,
     ) -> None:
+        if not isinstance(drain_timeout, int | float) or not 0 <= drain_timeout < math.inf:
+            raise ValueError(
+                f"drain_timeout must be a finite number of seconds, not {drain_timeout!r}"
+            )
         self.name = name
         self.span: Span = trace.INVALID_SPAN
         self._drain_timeout = drain_timeout
         self._strict = strict
-        self._provider = provider
-        self._attributes = attributes
+        self._provider = tracer_provider
+        self._attributes = attributes or {}
         self._lock = threading.RLock()
         self._dropped = _Calls()
-        self._flights = Flights(self._dropped.add)
+        self._in_flight = InFlightCalls(self._dropped.add)
         self._context: Context | None = None
         self._entered = False
-        self._outer: tuple[AgentRun, Flight] | None = None
-        self._inspection: Inspection | None = None
+        self._outer: tuple[AgentRun, InFlightCall] | None = None
+        self._capture: Capture | None = None
         self._declared: _Calls | None = None
         self._declared_ids: set[str] = set()
         self._started = _Calls()
@@ -89,8 +74,8 @@ class AgentRun:
 
     @property
     def truncated(self) -> bool:
-        """Whether the run has closed over something in flight."""
-        return bool(self._flights.left)
+        """Whether a call was still in flight when the run closed."""
+        return bool(self._in_flight.left)
 
     # ---- Calls ----
 
@@ -146,34 +131,34 @@ class AgentRun:
         return calls[0] if calls else Call(call_id or "", "unknown")
 
     def _excuse(self, call: Call, reason: str) -> None:
-        """The checks take an event that names a call for its record, and expect no span."""
+        """The checks expect no span for a call that this event names."""
         if self.span.is_recording():
             attributes = attributes_of(call) | {"spanguard.reason": reason}
             self.span.add_event("spanguard.tool.excused", attributes)
 
-    def _release(self, promise: Flight) -> None:
-        # Under the lock that the close takes, so that it finds the excuse.
+    def _release(self, pending: InFlightCall) -> None:
+        # `_close` takes this lock too, so it cannot come between the removal and the event.
         with self._lock:
-            if self._flights.remove(promise):
-                self.skip(promise.call.name, promise.call.id, reason="released")
+            if self._in_flight.remove(pending):
+                self.skip(pending.call.name, pending.call.id, reason="released")
 
-    def _start_tool(self, flight: Flight, base: Context) -> tuple[Span, Context]:
-        call = flight.call
+    def _start_tool(self, running: InFlightCall, base: Context) -> tuple[Span, Context]:
+        call = running.call
         if not self._entered:
-            self._complain(f"tool {call.name!r} starts before run {self.name!r} is entered")
+            self._report(f"tool {call.name!r} starts before run {self.name!r} is entered")
         own = self._context or self._open()
         # The caller's context has the latest baggage, unless it was lost on the way here.
         parent = base if base.get(_RUN) is self else own
         if parent is not own:
             parent = trace.set_span_in_context(self.span, parent)
-        if not self._flights.add(flight) and not self.truncated:
-            self._complain(f"tool {call.name!r} starts after run {self.name!r} has closed")
+        if not self._in_flight.add(running) and not self.truncated:
+            self._report(f"tool {call.name!r} starts after run {self.name!r} has closed")
         self._started.add(call)
         attributes = attributes_of(call)
         attributes["gen_ai.operation.name"] = "execute_tool"
         return spans.start(self._tracer, f"execute_tool {call.name}", parent, attributes), parent
 
-    def _complain(self, message: str) -> None:
+    def _report(self, message: str) -> None:
         if self._strict:
             raise AgentSpanInvariantError(message)
         log.warning("%s", message)
@@ -187,9 +172,11 @@ class AgentRun:
             provider = self._provider or trace.get_tracer_provider()
             self._tracer = _tracer_of(provider)
             if self._strict:
-                from spanguard.sdk.strict import Inspection
+                # Imported on demand, as in `_close`: the detector is slow to load.
+                from spanguard.sdk.capture import Capture
 
-                self._inspection = Inspection(provider)
+                self._capture = Capture()
+                self._capture.attach(provider)
             around = context.get_current()
             self._join(around)
             attributes = {
@@ -198,22 +185,22 @@ class AgentRun:
                 "gen_ai.agent.name": self.name,
             }
             self.span = spans.start(self._tracer, f"invoke_agent {self.name}", around, attributes)
-            if self._inspection is not None:
-                self._inspection.focus(self.span)
+            if self._capture is not None:
+                self._capture.only_trace = self.span.get_span_context().trace_id
             inside = trace.set_span_in_context(self.span, around)
             self._context = context.set_value(_RUN, self, inside)
             return self._context
 
     def _join(self, around: Context) -> None:
-        """A run inside another is a live child of it."""
+        """Make the run around this one, if there is one, wait for it as for a tool."""
         outer = around.get(_RUN)
         trace_id = trace.get_current_span(around).get_span_context().trace_id
         if isinstance(outer, AgentRun) and outer.span.get_span_context().trace_id == trace_id:
-            flight = Flight(Call("", self.name))
-            outer._flights.add(flight)
-            outer._agents.add(flight.call)
-            self._outer = outer, flight
-            self._flights.outer = outer._flights
+            in_flight = InFlightCall(Call("", self.name))
+            outer._in_flight.add(in_flight)
+            outer._agents.add(in_flight.call)
+            self._outer = outer, in_flight
+            self._in_flight.outer = outer._in_flight
 
     def __enter__(self) -> Self:
         if self._entered:
@@ -223,22 +210,23 @@ class AgentRun:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        try:
-            if _may_wait(error):
-                self._flights.drain(self._drain_timeout)
-        except BaseException as interruption:
-            error = interruption
-            raise
-        finally:
-            self._close(error)
+        with self._closing(error) as may_wait:
+            if may_wait:
+                self._in_flight.drain(self._drain_timeout)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with self._closing(error) as may_wait:
+            if may_wait:
+                await self._in_flight.drain_async(self._drain_timeout)
+
+    @contextmanager
+    def _closing(self, error: BaseException | None) -> Iterator[bool]:
+        """Yield whether to wait for tools: cancellation, an interrupt and an exit do not."""
         try:
-            if _may_wait(error):
-                await self._flights.drain_async(self._drain_timeout)
+            yield error is None or isinstance(error, Exception)
         except BaseException as interruption:
             error = interruption
             raise
@@ -249,7 +237,7 @@ class AgentRun:
         missing: list[Call] = []
         try:
             context.detach(self._token)
-            self._flights.close()
+            self._in_flight.close()
             with self._lock:
                 missing = self._account(failed=error is not None)
                 # After the excuses, since the SDK drops the oldest events.
@@ -262,28 +250,36 @@ class AgentRun:
                 self.span.set_attribute("gen_ai.agent.truncated", True)
             spans.end(self.span)
             if self._outer is not None:
-                self._outer[0]._flights.remove(self._outer[1])
-            if self._inspection is not None:
-                self._inspection.stop()
+                self._outer[0]._in_flight.remove(self._outer[1])
+            if self._capture is not None:
+                self._capture.detach()
         if error is None and self.truncated:
-            names = ", ".join(sorted({repr(flight.call.name) for flight in self._flights.left})[:8])
-            self._complain(f"run {self.name!r} closed with {names} in flight")
-        elif error is None and self._inspection is not None:
-            self._inspection.conclude(self.name, missing)
+            names = ", ".join(sorted({repr(left.call.name) for left in self._in_flight.left})[:8])
+            self._report(f"run {self.name!r} closed with {names} in flight")
+        elif error is None and self._capture is not None and not self._capture.full:
+            from spanguard.sdk.strict import check_run
+
+            span_id = self.span.get_span_context().span_id.to_bytes(8)
+            check_run(self._capture, span_id, self.name, missing)
 
     def _account(self, *, failed: bool) -> list[Call]:
-        """Excuse what rightly has no span yet. Return the calls with neither span nor skip."""
+        """Excuse calls that rightly have no span. Return those with neither span nor skip."""
         declared = self._declared
         for call in self._dropped:
             self._excuse(call, "never_called")
-        for flight in self._flights.left[:MAX_CALLS]:
-            self._excuse(flight.call, "in_flight")
+        for in_flight in self._in_flight.left[:MAX_CALLS]:
+            self._excuse(in_flight.call, "in_flight")
         if declared is None or self._overflowed:
             return []
-        waiting = [flight.call for flight in self._flights.left]
+        waiting = [in_flight.call for in_flight in self._in_flight.left]
         known = self._started + self._skipped + self._dropped + waiting
         declared[:] = with_ids_resolved(declared, known)
-        missing = uncovered(declared, stand_in(self._started, self._agents, self._skipped))
+        if not (failed or self._strict):
+            # Nothing would use the result, so the detector need not be loaded.
+            return []
+        from spanguard.detector import uncovered_calls
+
+        missing = uncovered_calls(declared, self._started, self._agents, self._skipped)
         if failed:
             for call in missing:
                 self._excuse(call, "run_failed")
@@ -302,19 +298,17 @@ class AgentRun:
             span.set_attribute(_OUTPUT, as_messages(self._declared))
 
 
+agent_run = AgentRun
+
+
 # The SDK's `get_tracer` resets the process's memory of which warnings it has shown.
 @lru_cache(maxsize=16)
 def _tracer_of(provider: TracerProvider) -> Tracer:
     return provider.get_tracer(SCOPE, __version__)
 
 
-def _may_wait(error: BaseException | None) -> bool:
-    """Cancellation, an interrupt and an exit are not to be held up."""
-    return error is None or isinstance(error, Exception)
-
-
 class _Calls(list[Call]):
-    """Past its limit it stops growing, and proves no absence."""
+    """A bounded list. Once it is full, a call that it lacks may still have been made."""
 
     full = False
 

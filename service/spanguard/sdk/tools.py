@@ -5,7 +5,7 @@ import concurrent.futures
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
-from contextvars import Token
+from contextlib import ExitStack
 from functools import partial, update_wrapper
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast
 from weakref import finalize, ref
@@ -14,9 +14,9 @@ from opentelemetry import context, trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Span
 
-from spanguard.facts.model import Call
+from spanguard.model.spans import Call
 from spanguard.sdk import spans
-from spanguard.sdk.flights import Flight
+from spanguard.sdk.in_flight import InFlightCall
 
 if TYPE_CHECKING:
     from spanguard.sdk.run import AgentRun
@@ -30,7 +30,7 @@ _Future = asyncio.Future[Any] | concurrent.futures.Future[Any]
 class ToolCall:
     """What `run.tool` returns. Entering it gives the span."""
 
-    __slots__ = ("_base", "_call", "_context", "_finaliser", "_flight", "_run", "_span", "_token")
+    __slots__ = ("_base", "_call", "_context", "_finaliser", "_run", "_running", "_span", "_token")
 
     def __init__(self, run: "AgentRun", call: Call, base: Context) -> None:
         self._run = run
@@ -38,10 +38,10 @@ class ToolCall:
         self._base = base
 
     def __enter__(self) -> Span:
-        self._flight = Flight(self._call)
-        self._span, parent = self._run._start_tool(self._flight, self._base)
+        self._running = InFlightCall(self._call)
+        self._span, parent = self._run._start_tool(self._running, self._base)
         self._context = trace.set_span_in_context(self._span, parent)
-        self._token: Token[Context] = context.attach(self._context)
+        self._token = context.attach(self._context)
         return self._span
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -59,21 +59,21 @@ class ToolCall:
             spans.record(self._span, error)
             spans.end(self._span)
         finally:
-            self._run._flights.remove(self._flight)
+            self._run._in_flight.remove(self._running)
 
     def _follow(self, result: Any) -> Any:
         """Keep the span open until a future or an awaitable that the tool returned is done."""
         context.detach(self._token)
-        flight = self._flight
-        flight.thread = None
-        flight.needs_loop = not isinstance(result, concurrent.futures.Future)
-        if not flight.needs_loop or asyncio.isfuture(result):
+        running = self._running
+        running.thread = None
+        running.needs_loop = not isinstance(result, concurrent.futures.Future)
+        if not running.needs_loop or asyncio.isfuture(result):
             result.add_done_callback(self._end_with)
             return result
         resumed = self._resume(result)
-        # The run looks for this while it is open. After that, only the collector can tell.
-        flight.on_abandoned = self._finaliser = finalize(resumed, self._abandon, result)
-        flight.owner = ref(resumed)
+        # If it is never awaited, an open run notices by polling, and a closed one by the finaliser.
+        running.on_abandoned = self._finaliser = finalize(resumed, self._abandon, result)
+        running.owner = ref(resumed)
         return resumed
 
     def _end_with(self, future: _Future) -> None:
@@ -86,18 +86,14 @@ class ToolCall:
             self._end(getattr(future, "_exception", None))
 
     async def _resume(self, awaitable: Awaitable[R]) -> R:
-        flight = self._flight
-        flight.owner, flight.on_abandoned = None, None
+        running = self._running
+        running.owner, running.on_abandoned = None, None
         self._finaliser.detach()
-        flight.thread, flight.needs_loop = threading.get_ident(), False
+        running.thread, running.needs_loop = threading.get_ident(), False
         self._token = context.attach(self._context)
-        try:
-            result = await awaitable
-        except BaseException as error:
-            self.__exit__(None, error, None)
-            raise
-        self.__exit__(None, None, None)
-        return result
+        with ExitStack() as stack:
+            stack.push(self)
+            return await awaitable
 
     def _abandon(self, awaitable: object) -> None:
         self._end(asyncio.CancelledError())
@@ -108,7 +104,7 @@ class ToolCall:
 class Bound(Generic[P, R]):
     """What `run.bind` returns. Each call makes a span."""
 
-    __slots__ = ("__dict__", "__weakref__", "_base", "_call", "_function", "_promise", "_run")
+    __slots__ = ("__dict__", "__weakref__", "_base", "_call", "_function", "_pending", "_run")
     _is_async = False
 
     def __init__(
@@ -121,14 +117,14 @@ class Bound(Generic[P, R]):
         # A callable object's attributes are its state, which a copy would not follow.
         update_wrapper(self, function, updated=("__dict__",) * inspect.isfunction(function))
         self.__dict__.setdefault("__name__", name_of(function))
-        self._promise = Flight(call, self, needs_loop=self._is_async)
-        run._flights.add(self._promise)
+        self._pending = InFlightCall(call, self, needs_loop=self._is_async)
+        run._in_flight.add(self._pending)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         tool = ToolCall(self._run, self._call, self._base)
         tool.__enter__()
         try:
-            self._run._flights.remove(self._promise)
+            self._run._in_flight.remove(self._pending)
             result = self._function(*args, **kwargs)
         except BaseException as error:
             tool.__exit__(None, error, None)
@@ -140,27 +136,26 @@ class Bound(Generic[P, R]):
 
     def release(self, _future: object = None) -> None:
         """Stop waiting for a first call that will not come. It suits `add_done_callback`."""
-        self._run._release(self._promise)
+        self._run._release(self._pending)
 
 
 class AsyncBound(Bound[P, R]):
-    """Its call is no coroutine itself, so that a task counts before it has taken its first step."""
+    """`__call__` is not `async`, so that the run waits for a task that has yet to start."""
 
     __slots__ = ()
     _is_async = True
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        flights = self._run._flights
-        promise = Flight(self._call, self, needs_loop=True)
-        coroutine = self._await(promise, args, kwargs)
-        promise.owner = ref(coroutine)
-        flights.add(promise)
-        flights.remove(self._promise)
+        pending = InFlightCall(self._call, self, needs_loop=True)
+        coroutine = self._await(pending, args, kwargs)
+        pending.owner = ref(coroutine)
+        self._run._in_flight.add(pending)
+        self._run._in_flight.remove(self._pending)
         return cast(R, coroutine)
 
-    async def _await(self, promise: Flight, args: Any, kwargs: Any) -> Any:
+    async def _await(self, pending: InFlightCall, args: Any, kwargs: Any) -> Any:
         with ToolCall(self._run, self._call, self._base):
-            self._run._flights.remove(promise)
+            self._run._in_flight.remove(pending)
             return await cast(Awaitable[Any], self._function(*args, **kwargs))
 
     # With these, `inspect.iscoroutinefunction` takes an instance for the `async def` that it wraps.

@@ -33,7 +33,7 @@ class SettingError(Exception):
     pass
 
 
-class Entry(NamedTuple):
+class Setting(NamedTuple):
     name: str
     type: Any
     default: Any
@@ -49,23 +49,23 @@ class Entry(NamedTuple):
         return [value for m in members for value in get_args(m) if isinstance(value, str)]
 
 
-def entries(kind: type[CheckSettings] = Settings) -> Iterator[Entry]:
+def entries(kind: type[CheckSettings] = Settings) -> Iterator[Setting]:
     for field in msgspec.structs.fields(kind):
-        inner, meta = get_args(field.type)
-        yield Entry(field.name, inner, field.default, meta.description)
+        inner, description, *_ = get_args(field.type)
+        yield Setting(field.name, inner, field.default, description)
 
 
 def add_flags(parser: argparse.ArgumentParser, kind: type[CheckSettings]) -> None:
     parser.add_argument("--config", metavar="FILE", help="A YAML file of settings.")
     shared = CheckSettings.__struct_fields__
-    for entry in sorted(entries(kind), key=lambda entry: entry.name in shared):
-        if entry.name not in _YAML_ONLY:
-            default = f" Default: {entry.default}." if entry.default else ""
-            word = getattr(entry.type, "__name__", "").upper()
+    for setting in sorted(entries(kind), key=lambda setting: setting.name in shared):
+        if setting.name not in _YAML_ONLY:
+            default = f" Default: {setting.default}." if setting.default else ""
+            word = getattr(setting.type, "__name__", "").upper()
             parser.add_argument(
-                entry.flag,
-                metavar="|".join(entry.choices) or {"STR": "TEXT", "INT": "N"}.get(word, word),
-                help=entry.description.replace("`", "") + default,
+                setting.flag,
+                metavar="|".join(setting.choices) or {"STR": "TEXT", "INT": "N"}.get(word, word),
+                help=setting.description.replace("`", "") + default,
             )
 
 
@@ -101,7 +101,7 @@ def variable_warnings(environment: Mapping[str, str], *, listening: bool) -> Ite
         if name in known:
             continue
         close = difflib.get_close_matches(name, (*known, "config"), n=1)
-        hint = "".join(f"; did you mean {PREFIX}{c.upper()}?" for c in close)
+        hint = f"; did you mean {PREFIX}{close[0].upper()}?" if close else ""
         near_miss = difflib.get_close_matches(name, set(close) & set(_SECURITY), cutoff=0.8)
         if listening and (near_miss or _SECURITY_WORD.search(name)):
             raise SettingError(f"unknown variable {key} looks like a security setting{hint}")
@@ -113,7 +113,7 @@ def config_path(flags: Mapping[str, Any], environment: Mapping[str, str]) -> str
 
 
 def load(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Settings:
-    known = {entry.name: entry for entry in entries()}
+    known = {setting.name: setting for setting in entries()}
     given: dict[str, tuple[str, Any]] = {}
     if path := config_path(flags, environment):
         for key, value in _from_file(path).items():
@@ -125,26 +125,25 @@ def load(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Settings:
     settings = {}
     for name, (source, value) in given.items():
         if name not in known:
-            hint = "".join(
-                f"; did you mean {c}?" for c in difflib.get_close_matches(name, known, 1)
-            )
+            close = difflib.get_close_matches(name, known, n=1)
+            hint = f"; did you mean {close[0]}?" if close else ""
             raise SettingError(f"unknown setting {source}{hint}")
         settings[name] = _converted(known[name], source, value)
     return Settings(**settings)
 
 
-def _converted(entry: Entry, source: str, value: Any) -> Any:
-    if entry.choices and str(value).lower() not in entry.choices:
-        raise SettingError(f"{source}: {value!r} is not one of {', '.join(entry.choices)}")
-    if entry.type is str and isinstance(value, list):
+def _converted(setting: Setting, source: str, value: Any) -> Any:
+    if setting.choices and str(value).lower() not in setting.choices:
+        raise SettingError(f"{source}: {value!r} is not one of {', '.join(setting.choices)}")
+    if setting.type is str and isinstance(value, list):
         value = ",".join(map(str, value))
     try:
-        alone = {entry.name: str(value).lower() if entry.choices else value}
+        alone = {setting.name: str(value).lower() if setting.choices else value}
         made = msgspec.convert(alone, Settings, strict=False, dec_hook=lambda t, v: t.parse(v))
     except msgspec.ValidationError as error:
-        cause = str(error).removesuffix(f" - at `$.{entry.name}`").replace("`$.", "`")
+        cause = str(error).removesuffix(f" - at `$.{setting.name}`").replace("`$.", "`")
         raise SettingError(f"{source}: {cause}") from None
-    converted = getattr(made, entry.name)
-    if (least := _LEAST.get(entry.name)) and converted < entry.type.parse(least):
+    converted = getattr(made, setting.name)
+    if (least := _LEAST.get(setting.name)) and converted < setting.type.parse(least):
         raise SettingError(f"{source}: {value} is too small; the least is {least}")
     return converted

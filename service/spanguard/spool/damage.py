@@ -124,7 +124,7 @@ def _mended_copy(damaged: Path, scratch: Path) -> Path:
 
 
 def _copy(old: Spool, new: Spool, keep_state: bool) -> int:
-    """Return how many items were copied. Dossiers are not: with gaps they would mislead."""
+    """Return how many items were copied. Trace states are not: with gaps they would mislead."""
     items = 0
     for table in _TABLES:
         for number in _ids(old, table):

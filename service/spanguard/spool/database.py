@@ -14,13 +14,13 @@ import msgspec
 import zstandard
 from isal.isal_zlib import crc32
 
+from spanguard.detector import StatePage
 from spanguard.otlp.signals import SIGNALS, Signal
 from spanguard.otlp.tenants import NO_TENANT, Tenant
-from spanguard.window.shelf import Page
 
 # Covers the tables, the queued requests, the journal and the named state. What is remembered of
-# traces in flight has a version of its own: `hop.state.LAYOUT`.
-# 2: a row can have headers without a tenant's name. Rows of format 1 are valid as they are.
+# traces in flight has a version of its own: `detector.core.LAYOUT`.
+# Since 1, a row can have headers without a tenant's name, and one table has been renamed.
 FORMAT: Final = 2
 PAGE_SIZE: Final = 32 * 1024
 # At this level, compressing a request costs less than writing the bytes that it saves.
@@ -38,7 +38,7 @@ _SCHEMA: Final = f"""
 BEGIN;
 {_ROWS.format("inbox")} {_ROWS.format("outbox")} {_ROWS.format("rejected")}
 CREATE INDEX outbox_lanes ON outbox (signal, tenant, id, count, size);
-CREATE TABLE shelf (
+CREATE TABLE trace_state (
     id INTEGER PRIMARY KEY, saved_at REAL, latest TEXT, crc INTEGER, keys BLOB, content BLOB
 );
 CREATE TABLE journal (id INTEGER PRIMARY KEY, crc INTEGER, content BLOB);
@@ -46,6 +46,9 @@ CREATE TABLE state (key BLOB PRIMARY KEY, crc INTEGER, value BLOB);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+_UPGRADE: Final = (
+    f"BEGIN; ALTER TABLE shelf RENAME TO trace_state; PRAGMA user_version = {FORMAT}; COMMIT;"
+)
 _BROKEN_SCHEMA: Final = re.compile(
     r"no such (table|column)|has \d+ columns|already exists|unsupported file format"
 )
@@ -151,7 +154,7 @@ class Spool:
             if version == 0:
                 self._db.executescript(_SCHEMA)
             elif version < FORMAT and not damaged:
-                self._db.execute(f"PRAGMA user_version = {FORMAT}")
+                self._db.executescript(_UPGRADE)
         except BaseException as error:
             self._db.close()
             if isinstance(error, UnicodeDecodeError):
@@ -189,7 +192,7 @@ class Spool:
         columns = (_columns(row, compress=table == "inbox") for row in rows)
         self._db.executemany(f"INSERT INTO {table} VALUES (?, ?, ?, ?, ?, ?, ?, ?)", columns)
 
-    def delete(self, table: Table | Literal["shelf", "journal"], ids: Iterable[int]) -> None:
+    def delete(self, table: Table | Literal["trace_state", "journal"], ids: Iterable[int]) -> None:
         self._db.executemany(f"DELETE FROM {table} WHERE id = ?", [(number,) for number in ids])
 
     def last_id(self, table: Table | Literal["journal"]) -> int:
@@ -228,32 +231,34 @@ class Spool:
         found = self._db.execute(query, (after,))
         return [Backlog(*_queue(*row[:2]), *row[2:]) for row in found]
 
-    # ---- The shelf ----
+    # ---- The detector's pages ----
 
-    def add_pages(self, pages: Iterable[Page]) -> None:
+    def add_pages(self, pages: Iterable[StatePage]) -> None:
         # A timestamp is unsigned, and may not fit SQLite's integers.
         rows = [
             (*page[:2], str(page.latest), _checksum(page.keys, str(page.latest)), *page[3:])
             for page in pages
         ]
-        self._db.executemany("INSERT INTO shelf VALUES (?, ?, ?, ?, ?, ?)", rows)
+        self._db.executemany("INSERT INTO trace_state VALUES (?, ?, ?, ?, ?, ?)", rows)
 
     def forget_pages(self) -> None:
-        self._db.execute("DELETE FROM shelf")
+        self._db.execute("DELETE FROM trace_state")
 
-    def pages(self) -> Iterator[tuple[Page, int]]:
-        query = "SELECT id, saved_at, latest, crc, keys, length(content) FROM shelf ORDER BY id"
+    def pages(self) -> Iterator[tuple[StatePage, int]]:
+        query = (
+            "SELECT id, saved_at, latest, crc, keys, length(content) FROM trace_state ORDER BY id"
+        )
         for number, saved_at, latest, checksum, keys, size in self._db.execute(query):
             _verified(checksum, keys, latest)
-            yield Page(number, saved_at, int(latest), keys, b""), len(keys) + size
+            yield StatePage(number, saved_at, int(latest), keys, b""), len(keys) + size
 
     def page_keys(self, number: int) -> bytes:
-        query = "SELECT crc, keys, latest FROM shelf WHERE id = ?"
+        query = "SELECT crc, keys, latest FROM trace_state WHERE id = ?"
         return _verified(*self._db.execute(query, (number,)).fetchone() or (0, None))
 
     def page_content(self, number: int) -> bytes:
         """The content has a checksum of its own."""
-        return bytes(self._one("SELECT content FROM shelf WHERE id = ?", number) or b"")
+        return bytes(self._one("SELECT content FROM trace_state WHERE id = ?", number) or b"")
 
     # ---- The journal of findings, and named state ----
 

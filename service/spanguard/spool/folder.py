@@ -9,9 +9,9 @@ from pathlib import Path
 import filelock
 import platformdirs
 
-_MAX_FOOTPRINTS = 4 * 2**20
+_MAX_SEEN = 4 * 2**20
 _MAX_RESERVE = 64 * 2**20
-_WITNESS_SIZE = 8
+_ROW_SIZE = 8
 
 
 class FolderError(Exception):
@@ -39,7 +39,7 @@ class Folder:
             if self.path.stat().st_uid == os.getuid():
                 self.path.chmod(0o700)
             self._lock.acquire()
-            self._witness = _mapped(self.path / "acknowledged", _WITNESS_SIZE)
+            self._last_row = _mapped(self.path / "acknowledged", _ROW_SIZE)
         except filelock.Timeout:
             raise FolderError(
                 f"another spanguard is using {self.path}; give this one its own --data-dir"
@@ -49,8 +49,10 @@ class Folder:
         self.spool = self.path / "spool.db"
         self.findings = self.path / "findings.db"
         self.output = self.path / "output"
-        self._footprints = self.path / "footprints.v1"
-        self.used_before = self._footprints.exists()
+        self._seen = self.path / "seen-traces"
+        with suppress(FileNotFoundError):
+            (self.path / "footprints.v1").rename(self._seen)
+        self.used_before = self._seen.exists()
         # A hop that stops on an error leaves one of these files, which tell the next start.
         self.found_damage = self.path / "found-damage"
         self.failed = self.path / "failed"
@@ -62,15 +64,15 @@ class Folder:
         SQLite takes a damaged log for one that was never committed, and drops it without a word.
         This record is kept outside it, so that such a loss is noticed.
         """
-        return int.from_bytes(self._witness[:_WITNESS_SIZE], "little")
+        return int.from_bytes(self._last_row[:_ROW_SIZE], "little")
 
     @acknowledged.setter
     def acknowledged(self, row: int) -> None:
-        size = min(len(self._witness), _WITNESS_SIZE)
-        self._witness[:size] = row.to_bytes(_WITNESS_SIZE, "little")[:size]
+        size = min(len(self._last_row), _ROW_SIZE)
+        self._last_row[:size] = row.to_bytes(_ROW_SIZE, "little")[:size]
 
-    def footprints(self, disk_limit: int) -> mmap.mmap:
-        return _mapped(self._footprints, min(_MAX_FOOTPRINTS, disk_limit // 32))
+    def seen_traces(self, disk_limit: int) -> mmap.mmap:
+        return _mapped(self._seen, min(_MAX_SEEN, disk_limit // 32))
 
     def sizes(self) -> tuple[int, int]:
         """Return the bytes in the spool's files, and in all the others."""

@@ -1,1 +1,1 @@
-"""Keeps findings, with a skeleton of their trace, for the API and the page."""
+"""Keeps findings, with an outline of their trace, for the API and the page."""

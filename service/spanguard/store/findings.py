@@ -6,28 +6,28 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Final
 
 import msgspec
-from msgspec import structs
+import sqlalchemy as sa
 
-from spanguard.store import blocks, changes, counters, queries, retention, schema
-from spanguard.store.database import Database, log_allowance, replace
-from spanguard.store.journal import Entry, decode_entries
+from spanguard.store import changes, counters, queries, retention, schema
+from spanguard.store.database import Database, log_allowance
+from spanguard.store.journal import JournalEntry, SpanOutline, decode_entries, encode
 from spanguard.store.location import Location
 from spanguard.store.records import (
     HOUR,
     SECOND,
-    Credit,
-    Detail,
     Filters,
+    FindingPage,
+    FindingRecord,
     Limits,
-    Page,
     Position,
-    Stored,
+    StoredFinding,
     Summary,
     Totals,
 )
 
 # What a finding may add to SQLite's log, as it is stored and as another is evicted for it.
-_LOG_PER_FINDING: Final = 14 * 1024
+_LOG_PER_FINDING: Final = 32 * 1024
+_decode_findings = msgspec.msgpack.Decoder(list[FindingRecord]).decode
 _log = logging.getLogger(__name__)
 
 
@@ -44,36 +44,38 @@ class Store:
         self._limits = limits
         self._replica = replica
         self._clock = clock
-        self._expiry = retention.ExpiryClock(monotonic)
+        self._monotonic = monotonic
+        # The expiry clock, and the monotonic time at which it was last moved.
+        self._expiry = 0, monotonic()
         self._step = log_allowance(limits.size) // _LOG_PER_FINDING
 
     def _now(self) -> int:
         return round(self._clock() * SECOND)
 
-    @property
-    def _oldest(self) -> int:
-        return max(0, self._now() - self._limits.retention)
-
     def _retained(self, filters: Filters) -> Filters:
-        return structs.replace(filters, since=max(filters.since, self._oldest))
+        since = max(filters.since, self._now() - self._limits.retention)
+        return msgspec.structs.replace(filters, since=since)
 
     # ---- Writing ----
 
-    def write(self, journal_rows: Iterable[bytes], credited: int = 0) -> None:
-        """Apply entries in order. `credited` is the last credit that this replica has counted."""
+    def write(self, journal_rows: Iterable[bytes], counted: int = 0) -> None:
+        """Apply entries in order. `counted` is as for `uncounted_backfills`."""
+        table = schema.backfills
+        last = sa.select(sa.func.max(table.c.number)).where(table.c.replica == self._replica)
         for entries in self._batches(journal_rows):
             with self.database.writing() as session:
                 now = self._now()
-                if closed := changes.apply(session, entries, now):
-                    counters.credit(session, self._replica, credited, closed, now)
-                crowded = retention.evict(session, self._limits, now, self._step)
+                if resolved := changes.apply(session, entries, now):
+                    number = max(counted, session.execute(last).scalar() or 0) + 1
+                    session.insert(table, [(self._replica, number, now, encode(resolved))])
+                more = retention.evict(session, self._limits, now, self._step)
             self.database.shrink()
-            if crowded:
-                self._evict()
+            while more:
+                more = self.enforce_limits()
 
-    def _batches(self, journal_rows: Iterable[bytes]) -> Iterator[list[Entry]]:
+    def _batches(self, journal_rows: Iterable[bytes]) -> Iterator[list[JournalEntry]]:
         """Cut entries into transactions that fit into SQLite's log."""
-        batch: list[Entry] = []
+        batch: list[JournalEntry] = []
         weight = 0
         for content in journal_rows:
             try:
@@ -83,64 +85,69 @@ class Store:
                 continue
             for entry in entries:
                 batch.append(entry)
-                weight += len(entry.raised) + len(entry.resolved) + (len(entry.skeleton) >> 12)
+                weight += len(entry.raised) + len(entry.resolved) + (len(entry.outline) >> 13)
                 if weight >= self._step:
                     yield batch
                     batch, weight = [], 0
         if batch:
             yield batch
 
-    def _evict(self) -> None:
-        more = True
-        while more:
-            with self.database.writing() as session:
-                more = retention.evict(session, self._limits, self._now(), self._step)
-            self.database.shrink()
-
-    def tidy(self) -> bool:
-        """Do a step of what the limits ask for. Return whether there is more to do."""
+    def enforce_limits(self) -> bool:
+        """Do a step of expiry or eviction. Return whether there is more to do."""
         with self.database.writing() as session:
-            limits, now = self._limits, self._now()
-            more = retention.expire(session, limits, self._expiry, now, self._step)
+            limits, now, running = self._limits, self._now(), self._monotonic()
+            # A clock that has jumped ahead looks the same as a long downtime. So deletion follows
+            # the wall clock at no more than twice the speed of real time.
+            due = self._expiry[0] + round(2 * (running - self._expiry[1]) * SECOND)
+            self._expiry = retention.advance_expiry_clock(session, due, now), running
+            more = retention.expire(session, limits, now, self._step)
             more = more or retention.evict(session, limits, now, self._step)
         self.database.shrink()
         return more
 
     def note_unstored(self, when: Mapping[tuple[str, str], float]) -> None:
         """Record when a finding of each kind and severity was last left out."""
-        rows = [(round(at * SECOND), *map(str.encode, what)) for what, at in when.items()]
+        rows = [(round(at * SECOND), *what) for what, at in when.items()]
         with self.database.writing() as session:
-            session.insert(schema.gaps, rows, replace)
+            session.insert(schema.unstored, rows, "replace")
 
     def record_totals(self, totals: Totals, known: Totals) -> None:
         with self.database.writing() as session:
             counters.record(session, self._replica, totals, known, self._now())
 
-    def credits(self, counted: int) -> list[Credit]:
+    def uncounted_backfills(self, counted: int) -> list[tuple[int, list[FindingRecord]]]:
+        """Return what this replica's backfills resolved, in numbered batches, to be counted once.
+
+        The batches up to `counted` are in its committed counters, and are deleted.
+        """
+        table = schema.backfills
+        own = table.c.replica == self._replica
         with self.database.writing() as session:
-            return counters.owed(session, self._replica, counted)
+            session.execute(table.delete().where(own, table.c.number <= counted))
+            rows = session.execute(table.select().where(own).order_by(table.c.number))
+            return [(row.number, _decode_findings(row.findings)) for row in rows]
 
     def lease_backfill(self, seconds: float) -> bool:
         """Be the one replica that backfills, for so long. Zero ends the lease."""
         with self.database.writing() as session:
-            head, now = session.head, self._now()
+            state, now = session.state, self._now()
             # A lease that reaches further was taken by a clock that was ahead.
-            held = now < head["backfill_until"] < now + HOUR
-            free = head["backfill_replica"] == self._replica or not held
+            held = now < state["backfill_until"] < now + HOUR
+            free = state["backfill_replica"] == self._replica or not held
             if free:
-                head["backfill_replica"] = self._replica
-                head["backfill_until"] = now + round(seconds * SECOND) if seconds else 0
+                state["backfill_replica"] = self._replica
+                state["backfill_until"] = now + round(seconds * SECOND) if seconds else 0
             return free
 
     # ---- Reading ----
 
-    def page(self, filters: Filters, limit: int, before: Position | None = None) -> Page:
+    def page(self, filters: Filters, limit: int, before: Position | None = None) -> FindingPage:
         with self.database.reading() as session:
             return queries.page(session, self._retained(filters), limit, before)
 
-    def detail(self, finding_id: str) -> Detail | None:
+    def finding(self, finding_id: str) -> StoredFinding | None:
         with self.database.reading() as session:
-            return queries.detail(session, finding_id, self._oldest)
+            return queries.finding(session, finding_id, self._retained(Filters()).since)
 
     def summary(self, filters: Filters, limit: int) -> Summary:
         with self.database.reading() as session:
@@ -148,18 +155,20 @@ class Store:
 
     def overview(self, since: int, totals: Totals, known: Totals) -> counters.Overview:
         with self.database.reading() as session:
-            since = max(since, self._oldest)
+            since = self._retained(Filters(since=since)).since
             return counters.read(session, since, self._replica, totals, known, self._now())
 
     def lost_calls(
         self, call_ids: Collection[str], during: tuple[int, int] | None, limit: int
-    ) -> list[Stored] | None:
+    ) -> list[StoredFinding]:
+        """Return lost calls with these ids, open or not, that may have run `during` a time."""
         with self.database.reading() as session:
             return queries.lost_calls(session, call_ids, during, limit)
 
-    def skeletons(self, numbers: list[int]) -> dict[int, blocks.Skeleton]:
+    def outlines(self, found: Iterable[StoredFinding]) -> dict[int, tuple[list[SpanOutline], int]]:
+        """Return each finding's outline and its trace's span count, by the finding's number."""
         with self.database.reading() as session:
-            return blocks.read_skeletons(session, numbers)
+            return queries.outlines(session, [finding.number for finding in found])
 
     def close(self) -> None:
         self.database.close()

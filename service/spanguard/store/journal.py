@@ -5,31 +5,29 @@ So a slow or absent store delays nothing, and misses nothing until the journal i
 """
 
 from collections import Counter
-from contextlib import suppress
 from typing import Final
 
 import msgspec
 from msgspec import Struct
 
-from spanguard.checks.report import Finding
-from spanguard.facts.model import OTHER, ROLE_NAMES, Fact
+from spanguard.detector import Decisions
+from spanguard.model.spans import OTHER, ROLE_NAMES, SpanSummary
 from spanguard.spool.database import Spool
-from spanguard.window.decisions import Decisions
+from spanguard.store.records import FindingRecord, to_record
 
-MAX_SKELETON: Final = 200
+MAX_OUTLINE: Final = 200
 # Info findings are stored at this rate per second, after a burst.
 INFO_RATE: Final = 2
 INFO_BURST: Final = 2000
 _MAX_UNSAVED: Final = 8 * 2**20
 # Reading a row takes the event loop about as long as reading this many bytes.
 _LEAST_ROW: Final = 4096
-_ALL_TIME: Final = 2**40
 # If the clock is set back by more seconds than this, the entries' times go back with it.
 _MAX_LEAD: Final = 60
 
 
-class Bone(Struct, array_like=True, gc=False):
-    """One span of a skeleton."""
+class SpanOutline(Struct, array_like=True, gc=False):
+    """What is stored of one span."""
 
     id: bytes
     parent: bytes
@@ -41,38 +39,38 @@ class Bone(Struct, array_like=True, gc=False):
     call_id: str
 
 
-class Entry(Struct, array_like=True, gc=False):
-    """What was decided about one trace at one time."""
+class JournalEntry(Struct, array_like=True, gc=False):
+    """What was decided about one trace at one time.
+
+    Entries are stored as arrays. Those of 0.1.0 end with two more numbers, which are ignored, so a
+    new field must come after those two places.
+    """
 
     wall_time: float
-    raised: list[Finding]
+    raised: list[FindingRecord]
     # Each with what resolved it.
-    resolved: list[tuple[Finding, str]]
-    # A list of `Bone`, encoded, since it is stored as it is and seldom read.
-    skeleton: bytes
-    # How many spans the trace has, of which the skeleton may show fewer.
-    spans: int
-    # The seconds between which the findings' spans started. They say where the store has to look
-    # for the same findings.
-    earliest: int = 0
-    latest: int = _ALL_TIME
+    resolved: list[tuple[FindingRecord, str]]
+    # A list of `SpanOutline`, encoded, since it is stored as it is and seldom read.
+    outline: bytes
+    # How many spans the trace has, of which the outline may show fewer.
+    span_count: int
 
 
 encode = msgspec.msgpack.Encoder().encode
-decode_entries = msgspec.msgpack.Decoder(list[Entry]).decode
-decode_skeleton = msgspec.msgpack.Decoder(list[Bone]).decode
+decode_entries = msgspec.msgpack.Decoder(list[JournalEntry]).decode
+decode_outline = msgspec.msgpack.Decoder(list[SpanOutline]).decode
 
 
-def _skeleton(facts: dict[bytes, Fact], findings: list[Finding]) -> list[Bone]:
-    shown = list(facts.values())
-    if len(shown) > MAX_SKELETON:
+def _outline(spans: dict[bytes, SpanSummary], findings: list[FindingRecord]) -> list[SpanOutline]:
+    shown = list(spans.values())
+    if len(shown) > MAX_OUTLINE:
         named = {bytes.fromhex(i) for f in findings for i in (f.span_id, f.run_span_id) if i}
-        first = facts.get(bytes.fromhex(findings[0].span_id), shown[0])
-        when = int(findings[0].evidence.get("gap_start_unix_nano", first.start))
+        first = spans.get(bytes.fromhex(findings[0].span_id), shown[0])
+        when = findings[0].gap[0] or first.start
         shown.sort(key=lambda f: (f.id not in named, f.role == OTHER, abs(f.start - when)))
     return [
-        Bone(f.id, f.parent, f.name, ROLE_NAMES[f.role], f.start, f.end, f.label, f.call_id)
-        for f in shown[:MAX_SKELETON]
+        SpanOutline(f.id, f.parent, f.name, ROLE_NAMES[f.role], f.start, f.end, f.label, f.call_id)
+        for f in shown[:MAX_OUTLINE]
     ]
 
 
@@ -88,8 +86,8 @@ class Journal:
         # Rows that the store has taken, with their sizes.
         self._stored: dict[int, int] = {}
         self.taken_through = 0
-        self._info_credit = float(INFO_BURST)
-        self._credited_at = 0.0
+        self._info_tokens = float(INFO_BURST)
+        self._refilled_at = 0.0
         self._latest = 0.0
         # When a finding of each kind and severity was last left out, until the store knows.
         self.unstored: dict[tuple[str, str], float] = {}
@@ -107,7 +105,8 @@ class Journal:
         """Whether there is anything for the store to take."""
         return self.last_row > self.taken_through or bool(self.unstored)
 
-    def add(self, decisions: Decisions, facts: dict[bytes, Fact], wall_time: float) -> None:
+    def add(self, decisions: Decisions, wall_time: float) -> None:
+        spans = decisions.spans
         raised = [f for f in decisions.raised if f.severity != "info" or self._sample(wall_time)]
         # Resolutions get more room, since a finding that stays open by mistake is untrue.
         size = self.size + self._unsaved_size
@@ -118,16 +117,13 @@ class Journal:
             kept = {finding.id for finding in raised}
             left_out = (f for f in decisions.raised if f.id not in kept)
             self.unstored |= {(f.kind, f.severity): wall_time for f in left_out}
-        resolved = decisions.resolved if size < self._max_size else []
-        if findings := raised + [finding for finding, _ in resolved]:
-            skeleton = encode(_skeleton(facts, findings))
-            entry = Entry(wall_time, raised, resolved, skeleton, len(facts))
-            with suppress(KeyError):
-                starts = [facts[bytes.fromhex(f.span_id)].start // 10**9 for f in findings]
-                entry.earliest, entry.latest = min(starts), max(starts)
-            self.append(entry)
+        records = list(map(to_record, raised))
+        resolved = [(to_record(f), by) for f, by in decisions.resolved if size < self._max_size]
+        if findings := records + [finding for finding, _ in resolved]:
+            outline = encode(_outline(spans, findings))
+            self.append(JournalEntry(wall_time, records, resolved, outline, len(spans)))
 
-    def append(self, entry: Entry) -> None:
+    def append(self, entry: JournalEntry) -> None:
         if self._latest > entry.wall_time + _MAX_LEAD:
             self._latest = 0.0
         # The store tells a replayed entry from a new one by its time, to the microsecond.
@@ -137,15 +133,13 @@ class Journal:
         self._unsaved_size += len(encoded)
 
     def _sample(self, wall_time: float) -> bool:
-        earned = max(0.0, wall_time - self._credited_at) * INFO_RATE
-        self._info_credit, self._credited_at = (
-            min(INFO_BURST, self._info_credit + earned),
-            wall_time,
-        )
-        if self._info_credit < 1:
+        refill = max(0.0, wall_time - self._refilled_at) * INFO_RATE
+        self._info_tokens = min(INFO_BURST, self._info_tokens + refill)
+        self._refilled_at = wall_time
+        if self._info_tokens < 1:
             self._counts["unstored/sampled"] += 1
             return False
-        self._info_credit -= 1
+        self._info_tokens -= 1
         return True
 
     def write(self) -> None:

@@ -1,17 +1,22 @@
 """What goes into the store and comes out of it. Times are microseconds since the epoch."""
 
 from collections.abc import Sequence
-from typing import Final, NamedTuple
+from operator import attrgetter
+from typing import Any, Final, NamedTuple
 
 from msgspec import Struct
-
-from spanguard.checks.report import Finding
 
 SECOND: Final = 10**6
 HOUR: Final = 3600 * SECOND
 END_OF_TIME: Final = 2**62
 # What findings are grouped and filtered by.
 LABELS: Final = ("service", "agent", "service_version", "tool", "kind", "severity", "tenant")
+
+# Counters by service and agent. `since` and `last_run` are times; the rest add up.
+Counts = dict[str, float]
+Totals = dict[tuple[str, str], Counts]
+# A finding's `first_seen` and `number`. Findings are listed in the falling order of this.
+Position = tuple[int, int]
 
 
 class StoreError(Exception):
@@ -25,6 +30,45 @@ class Limits(NamedTuple):
     size: int
 
 
+class FindingRecord(Struct, gc=False):
+    """A finding in the journal and in its table. A new field needs a default and a migration."""
+
+    id: str
+    kind: str
+    severity: str
+    trace_id: str
+    span_id: str
+    run_span_id: str | None
+    service: str
+    agent: str | None
+    tool: str | None
+    call_id: str | None
+    message: str
+    evidence: dict[str, Any]
+    other_trace_id: str | None
+    tenant: str | None
+    namespace: str | None
+    environment: str | None
+    service_version: str | None
+    instance: str | None
+    scope: str | None
+    scope_version: str | None
+
+    @property
+    def gap(self) -> tuple[int, int]:
+        """The nanoseconds between which a lost call ran; zeros for a finding without a gap."""
+        get = self.evidence.get
+        return int(get("gap_start_unix_nano", 0)), int(get("gap_end_unix_nano", 0))
+
+
+class StoredFinding(FindingRecord):
+    number: int
+    first_seen: int
+    status: str
+    resolved_at: int | None
+    resolved_by: str | None
+
+
 class Filters(Struct, frozen=True, kw_only=True):
     # For some of `LABELS`, the values of which a finding must have one.
     labels: dict[str, Sequence[str]] = {}
@@ -36,36 +80,20 @@ class Filters(Struct, frozen=True, kw_only=True):
     until: int = END_OF_TIME
 
 
-class Position(NamedTuple):
-    """Findings are listed in the falling order of this."""
-
-    seen: int
-    number: int
-
-
-class Stored(NamedTuple):
-    finding: Finding
-    position: Position
-    resolved_at: int | None
-    resolved_by: str | None
-
-
-class Page(NamedTuple):
-    findings: list[Stored]
-    more: bool
+class FindingPage(NamedTuple):
+    findings: list[StoredFinding]
+    # Where the next page starts, if there is one.
+    next_cursor: Position | None
     sampled: bool
 
 
-class Detail(NamedTuple):
-    stored: Stored
-    skeleton: bytes
-    spans: int
-    related: list[Stored]
-
-
-class Group(NamedTuple):
-    # The values of `LABELS`, without the tenant.
-    labels: tuple[str, ...]
+class FindingGroup(NamedTuple):
+    service: str
+    agent: str
+    service_version: str
+    tool: str
+    kind: str
+    severity: str
     open: int
     resolved: int
     first_seen: int
@@ -73,23 +101,18 @@ class Group(NamedTuple):
 
 
 class Summary(NamedTuple):
-    groups: list[Group]
-    more: bool
+    groups: list[FindingGroup]
+    truncated: bool
     sampled: bool
 
 
-class Credit(NamedTuple):
-    """Findings that the store has closed by backfill, for a replica to count once."""
-
-    number: int
-    findings: list[Finding]
+_record_fields: Final = attrgetter(*FindingRecord.__struct_fields__)
 
 
-# A replica's counters by service and agent. `since` and `last_run` are times; the rest add up.
-Totals = dict[tuple[str, str], dict[str, float]]
+def to_record(finding: object) -> FindingRecord:
+    return FindingRecord(*_record_fields(finding))
 
 
-def call_window(finding: Finding) -> tuple[int, int]:
-    """The nanoseconds between which a lost call ran."""
-    evidence = finding.evidence
-    return int(evidence.get("gap_start_unix_nano", 0)), int(evidence.get("gap_end_unix_nano", 0))
+def storable(text: str) -> str:
+    """PostgreSQL's text cannot hold NUL."""
+    return text.replace("\0", "\ufffd")

@@ -1,118 +1,80 @@
 """Removes the oldest findings once they are too old, too many or too large."""
 
-from collections.abc import Callable
-
 import sqlalchemy as sa
 
-from spanguard.store.blocks import BLOCK_BITS
-from spanguard.store.database import Session, log_allowance, replace
-from spanguard.store.records import HOUR, SECOND, Limits
-from spanguard.store.schema import (
-    BUCKET_BITS,
-    blocks,
-    buckets,
-    credits,
-    findings,
-    gaps,
-    groups,
-    hours,
-    replicas,
-    rollups,
-)
+from spanguard.store import schema
+from spanguard.store.database import log_allowance
+from spanguard.store.records import HOUR, Limits
+from spanguard.store.schema import findings, hourly_counts
+from spanguard.store.session import Condition, Session
 
-# Hourly counters may take about a quarter of a SQLite store.
+# Hourly counts may take about a quarter of a SQLite store.
 _BYTES_PER_HOUR = 4 * 256
-# The row of `replicas` that holds the time of `ExpiryClock`. No replica has this id.
-_CLOCK_ROW = 0
+_F = findings.c
 
 
-class ExpiryClock:
-    """The time by which old data is deleted, which a wrong wall clock cannot advance.
+def delete(session: Session, which: Condition) -> None:
+    """Delete findings, with the groups and outlines that no other finding has."""
+    for table, reference in ((schema.groups, _F.group_id), (schema.outlines, _F.outline_id)):
+        theirs = table.c.id.in_(sa.select(reference).where(which))
+        shared = sa.exists().where(reference == table.c.id, ~which)
+        session.execute(table.delete().where(theirs, ~shared))
+    session.execute(findings.delete().where(which))
 
-    A clock that has jumped ahead looks the same as a long downtime. So this one follows the wall
-    clock at no more than twice the speed of real time, and is kept in the store over restarts.
-    """
 
-    def __init__(self, monotonic: Callable[[], float]) -> None:
-        self._monotonic = monotonic
-        self._time, self._read_at = 0, monotonic()
-
-    def advance(self, session: Session, now: int) -> int:
-        before, self._read_at = self._read_at, self._monotonic()
-        own = self._time + round(2 * (self._read_at - before) * SECOND)
-        stored = sa.select(replicas.c.seen).where(replicas.c.replica == _CLOCK_ROW)
-        starts = (
-            sa.select(findings.c.seen).where(findings.c.number == session.head["first"]),
-            sa.select(sa.func.min(hours.c.hour)),
-        )
-        # The time before the oldest data can be skipped, since nothing expires in it.
-        found = [session.execute(query).scalar() for query in starts]
-        oldest = min(filter(None, found), default=now)
-        self._time = min(now, max(own, session.execute(stored).scalar() or 0, oldest))
-        session.insert(replicas, [(_CLOCK_ROW, self._time, b"")], replace)
-        return self._time
+def _oldest(count: int) -> sa.Subquery:
+    return sa.select(_F.number, _F.first_seen).order_by(_F.number).limit(count).subquery()
 
 
 def evict(session: Session, limits: Limits, now: int, most: int) -> bool:
     """Remove up to about `most` findings to make room. Return whether more have to go."""
-    head = session.head
-    count = head["next"] - head["first"]
+    state = session.state
+    count = state["next_number"] - state["first_number"]
     excess = count - limits.findings
-    # One more transaction must fit into the file.
+    # One more transaction must fit into the file. Migrated findings count with their former size.
     room = limits.size - log_allowance(limits.size) * 3 // 2
+    room += max(0, state["migrated_until"] - state["first_number"]) * state["migration_growth"]
     used = session.bytes_used()
     if used > room:
-        excess = max(excess, min(count, count * (used - room) // used + (1 << BLOCK_BITS)))
+        excess = max(excess, min(count, count * (used - room) // used + 32))
     if excess <= 0:
         return False
-    first = head["first"] + min(excess, most)
-    latest = session.execute(
-        sa.select(sa.func.max(findings.c.seen)).where(findings.c.number < first)
-    )
+    latest = session.execute(sa.func.max(_oldest(min(excess, most)).c.first_seen)).scalar() or 0
     # One replica's fast clock must not shut the others' findings out.
-    head["evicted_until"] = max(head["evicted_until"], min(latest.scalar_one(), now) + 1)
-    _remove_before(session, first)
+    state["evicted_until"] = max(state["evicted_until"], min(latest, now) + 1)
+    state["first_number"] += min(excess, most)
+    delete(session, _F.number < state["first_number"])
     return excess > most or used > room
 
 
-def expire(session: Session, limits: Limits, clock: ExpiryClock, now: int, most: int) -> bool:
+def advance_expiry_clock(session: Session, at_least: int, now: int) -> int:
+    """Move the time by which old data is deleted, which is kept over restarts, and return it."""
+    # The time before the oldest data can be skipped, since nothing expires in it.
+    starts = sa.select(_oldest(1).c.first_seen), sa.select(sa.func.min(hourly_counts.c.hour))
+    oldest = min(filter(None, map(session.connection.scalar, starts)), default=now)
+    session.state["expiry_clock"] = min(now, max(at_least, session.state["expiry_clock"], oldest))
+    return session.state["expiry_clock"]
+
+
+def expire(session: Session, limits: Limits, now: int, most: int) -> bool:
     """Remove up to `most` findings, and all else, past the retention. Return whether more are."""
-    head, cutoff = session.head, clock.advance(session, now) - limits.retention
-    end = min(head["next"], head["first"] + most)
-    earliest = findings.select().order_by(findings.c.number).limit(1)
-    kept = earliest.where(findings.c.number < end, findings.c.seen >= cutoff)
-    # Findings that are dated in the future expire with the next one that is not.
-    dated = session.execute(earliest.where(findings.c.seen <= now)).first()
-    if dated is not None and dated.seen < cutoff:
-        kept = kept.where(findings.c.number > dated.number)
+    state, cutoff = session.state, session.state["expiry_clock"] - limits.retention
+    oldest, end = _oldest(most).c, min(state["next_number"], state["first_number"] + most)
+    kept = sa.select(sa.func.min(oldest.number)).where(oldest.first_seen >= cutoff)
+    # Findings that are dated in the future expire with the next one that is not. The `+ 0` keeps
+    # the database from searching the whole index by time for what is nearly always the first row.
+    dated = sa.select(_F.number, _F.first_seen).where(_F.first_seen + 0 <= now).order_by(_F.number)
+    if (row := session.execute(dated.limit(1)).first()) and row.first_seen < cutoff:
+        kept = kept.where(oldest.number > row.number)
     first = session.execute(kept).scalar()
-    _remove_before(session, end if first is None else first)
-    for table in (gaps, replicas, credits):
-        session.execute(table.delete().where(table.c.seen < cutoff))
-    session.execute(hours.delete().where(hours.c.hour <= cutoff - HOUR))
+    state["first_number"] = end if first is None else first
+    delete(session, _F.number < state["first_number"])
+    times = schema.replica_totals.c.written_at, schema.backfills.c.written_at
+    for time in (*times, schema.unstored.c.last_seen):
+        session.execute(time.table.delete().where(time < cutoff))
+    hour = hourly_counts.c.hour
+    session.execute(hourly_counts.delete().where(hour <= cutoff - HOUR))
     if session.bytes_used() > limits.size // 4:
-        newest = sa.select(hours.c.hour).order_by(hours.c.hour.desc())
-        beyond = newest.offset(limits.size // _BYTES_PER_HOUR).limit(1).scalar_subquery()
-        session.execute(hours.delete().where(hours.c.hour < beyond))
-    return first is None and end < head["next"]
-
-
-def _remove_before(session: Session, first: int) -> None:
-    head = session.head
-    if first == head["first"]:
-        return
-    bucket = first >> BUCKET_BITS
-    session.execute(findings.delete().where(findings.c.number < first))
-    if first == head["next"]:
-        for table in (blocks, buckets, rollups, groups):
-            session.execute(table.delete())
-    else:
-        session.execute(blocks.delete().where(blocks.c.block < first >> BLOCK_BITS))
-        # The rollups of a bucket that is partly gone stay, and are not used for counts.
-        if bucket > head["first"] >> BUCKET_BITS:
-            for table in (buckets, rollups):
-                session.execute(table.delete().where(table.c.bucket < bucket))
-            session.execute(
-                groups.delete().where(~sa.exists().where(rollups.c.grp == groups.c.grp))
-            )
-    head["first"] = first
+        beyond = sa.select(hour).order_by(hour.desc()).offset(limits.size // _BYTES_PER_HOUR)
+        session.execute(hourly_counts.delete().where(hour < beyond.limit(1).scalar_subquery()))
+    return first is None and end < state["next_number"]

@@ -1,112 +1,97 @@
-"""The tables, and how a store is brought to the current version.
+"""The tables. A change to them, or to what is encoded in them, takes a new version in `migrations`.
 
-Findings are numbered in the order in which they are stored, and leave in that order. A number
-says which `bucket` of the indexes and rollups a finding is in, and which block holds its content.
-Every index starts with the bucket, which keeps a flood's writes to a few pages.
-
-Text from spans is stored as UTF-8 bytes, since PostgreSQL's text cannot hold NUL.
+Times are microseconds since the epoch, and binary columns hold MessagePack.
 """
 
-from collections.abc import Callable
 from hashlib import blake2b
-from typing import Final
+from typing import Any, Final, get_args
 
 import sqlalchemy as sa
+from msgspec import structs
 
-from spanguard.store.records import LABELS, StoreError
+from spanguard.store.records import LABELS, FindingRecord, StoreError
 
-BUCKET_BITS: Final = 15
-# The group under which `rollups` counts a whole bucket.
-EVERYTHING: Final = 0
-
-# `MIGRATIONS[n - 1]` takes a store from version n to the next, in the transaction that opens it.
-# The version also covers what is encoded in the tables, such as the order of a finding's fields.
-MIGRATIONS: Final[list[Callable[[sa.Connection], None]]] = []
-
+VERSION: Final = 2
 metadata: Final = sa.MetaData()
 # Only a key of exactly this type is SQLite's row id.
-_INTEGER: Final = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+INTEGER: Final = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 
-def _table(
-    name: str, key: str, integers: str = "", blobs: str = "", *, clustered: bool = False
-) -> sa.Table:
-    return sa.Table(
-        f"spanguard_{name}",
-        metadata,
-        *(sa.Column(n, _INTEGER, nullable=False, autoincrement=False) for n in integers.split()),
-        *(sa.Column(n, sa.LargeBinary, nullable=False) for n in blobs.split()),
-        sa.PrimaryKeyConstraint(*key.split()),
-        sqlite_with_rowid=not clustered,
+def columns(kind: Any, names: str, *, nullable: bool = False) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind, nullable=nullable, autoincrement=False) for name in names.split()]
+
+
+def _table(name: str, key: str, integers: str, texts: str = "", binary: str = "") -> sa.Table:
+    parts = (
+        *columns(INTEGER, integers),
+        *columns(sa.Text, texts),
+        *columns(sa.LargeBinary, binary),
     )
+    return sa.Table(f"spanguard_{name}", metadata, *parts, sa.PrimaryKeyConstraint(*key.split()))
 
 
-# One row, which every writer locks. Findings numbered from `first` to before `next` are stored.
-head: Final = _table(
-    "head", "id", "id version first next evicted_until backfill_replica backfill_until"
+# One row, which every writer locks. The findings from `first_number` to before `next_number` are
+# stored. A migration made each of those before `migrated_until` larger by `migration_growth` bytes.
+state: Final = _table(
+    "store_state",
+    "id",
+    "id version first_number next_number evicted_until backfill_replica backfill_until "
+    "expiry_clock migrated_until migration_growth",
 )
-# `key`, `grp`, `trace` and `call` are digests. `changed` is when it was last resolved or reopened.
-# A lost call ran between the seconds `opens` and `closes`.
-findings: Final = _table(
-    "findings",
-    "number",
-    "number bucket key grp trace call seen opens closes changed resolved resolution",
+# Findings are numbered in the order in which they are stored, and are deleted in that order.
+# `changed_at` is when one was last resolved or reopened, and `evidence` is JSON.
+findings: Final = sa.Table(
+    "spanguard_findings",
+    metadata,
+    *columns(INTEGER, "number group_id outline_id first_seen changed_at"),
+    *columns(INTEGER, "gap_start gap_end resolved_at", nullable=True),
+    *columns(sa.Text, "resolved_by", nullable=True),
+    *columns(sa.Text, "status"),
+    *(
+        sa.Column(field.name, sa.Text, nullable=type(None) in get_args(field.type))
+        for field in structs.fields(FindingRecord)
+    ),
+    sa.PrimaryKeyConstraint("number"),
+    # Lists and summaries are worked out from these two alone, which are far smaller than the rows.
+    sa.Index("spanguard_findings_by_time", "first_seen", "number", "group_id", "status"),
+    sa.Index("spanguard_findings_by_group", "group_id", "status", "first_seen", "number"),
+    sa.Index("spanguard_findings_by_id", "id"),
+    sa.Index("spanguard_findings_by_trace", "trace_id"),
+    sa.Index("spanguard_findings_by_call", "call_id", "gap_end", "gap_start"),
+    sa.Index("spanguard_findings_by_outline", "outline_id"),
 )
-sa.Index("spanguard_by_key", findings.c.bucket, findings.c.key)
-sa.Index("spanguard_by_group", findings.c.bucket, findings.c.resolved, findings.c.grp)
-sa.Index("spanguard_by_trace", findings.c.bucket, findings.c.trace)
-sa.Index("spanguard_by_call", findings.c.bucket, findings.c.call)
-# The seconds between which the spans of a bucket's findings started.
-buckets: Final = _table("buckets", "bucket", "bucket earliest latest")
-blocks: Final = _table("blocks", "block", "block", "findings skeletons")
-groups: Final = _table("groups", "grp", "grp", " ".join(LABELS))
-rollups: Final = _table(
-    "rollups", "grp bucket", "grp bucket open resolved first last", clustered=True
-)
+# Each combination of labels that a finding has, under a hash of them. An absent label is empty.
+groups: Final = _table("finding_groups", "id", "id", " ".join(LABELS))
+# Some of a trace's spans as a list of `SpanOutline`, shared by the findings of one journal entry.
+outlines: Final = _table("trace_outlines", "id", "id span_count", binary="spans")
 # When a finding was last counted without being stored.
-gaps: Final = _table("gaps", "kind severity", "seen", "kind severity")
-hours: Final = _table("hours", "hour agent", "hour agent", "content", clustered=True)
-# The counters of each replica, as far as `hours` includes them; and the expiry clock.
-replicas: Final = _table("replicas", "replica", "replica seen", "totals")
-credits: Final = _table("credits", "replica number", "replica number seen", "findings")
+unstored: Final = _table("unstored_findings", "kind severity", "last_seen", "kind severity")
+# `counts` is JSON.
+hourly_counts: Final = _table("hourly_counts", "hour service agent", "hour", "service agent counts")
+# The counters of each replica, as far as the hourly counts include them.
+replica_totals: Final = _table("replica_totals", "replica", "replica written_at", binary="totals")
+# Findings that a replica's backfill has resolved, until its own counters include them.
+backfills: Final = _table(
+    "uncounted_backfills", "replica number", "replica number written_at", binary="findings"
+)
 
-# A fleet's replicas, with the last of its bulletins that each has answered.
-members: Final = _table("members", "replica", "replica seen answered stopped")
-bulletins: Final = _table("bulletins", "number", "number replica seen", "content")
-# `owner` is a digest of a replica, a tenant and a trace; `key`, of a tenant and a join's key.
-posts: Final = _table("posts", "owner key", "owner key replica seen", "entries")
-sa.Index("spanguard_posts_by_key", posts.c.key)
-sa.Index("spanguard_posts_by_age", posts.c.seen)
-
-
-def digest(text: str) -> int:
-    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), signed=True)
-
-
-def key_of(finding_id: str) -> int:
-    """A finding's id is a digest already."""
-    return int(finding_id[:16], 16) - 2**63
+# A fleet's replicas, with the number of the last message that each has answered.
+members: Final = _table("fleet_members", "replica", "replica last_seen answered stopped")
+sync_messages: Final = _table("sync_messages", "number", "number replica written_at", "", "content")
+# `trace_hash` stands for a replica, a tenant and a trace; `key_hash` for a tenant and an index key.
+index_entries: Final = _table(
+    "index_entries", "trace_hash key_hash", "trace_hash key_hash replica written_at", "", "entries"
+)
+sa.Index("spanguard_index_entries_by_key", index_entries.c.key_hash)
+sa.Index("spanguard_index_entries_by_time", index_entries.c.written_at)
 
 
-def migrate(connection: sa.Connection) -> None:
-    """The caller holds a lock that keeps other replicas out."""
-    current = len(MIGRATIONS) + 1
-    if not sa.inspect(connection).has_table(head.name):
-        metadata.create_all(connection)
-        connection.execute(head.insert(), dict.fromkeys(head.c.keys(), 0) | {"version": current})
-        return
-    found = connection.execute(sa.select(head.c.version)).scalar_one()
-    if found < current:
-        for step in MIGRATIONS[found - 1 :]:
-            step(connection)
-        connection.execute(head.update().values(version=current))
-    else:
-        require_current(found)
+def digest(content: bytes) -> int:
+    return int.from_bytes(blake2b(content, digest_size=8).digest(), signed=True)
 
 
-def require_current(version: int) -> None:
-    if version != len(MIGRATIONS) + 1:
+def refuse_newer(version: int) -> None:
+    if version > VERSION:
         raise StoreError(
-            f"it has schema version {version}, and this spanguard uses {len(MIGRATIONS) + 1}; "
-            "upgrade spanguard"
+            f"it has schema version {version}, and this spanguard uses {VERSION}; upgrade spanguard"
         )

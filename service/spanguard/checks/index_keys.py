@@ -1,0 +1,95 @@
+"""The entries of the cross-trace index, by which a call is joined to a span in another trace.
+
+A trace enters its unmatched tool spans under every key that a run might look for. The run that
+finds one enters a claim, so that the fault is reported once. Whoever looked under a key is judged
+again when its entries change, which makes the result independent of the order of arrival.
+"""
+
+from typing import Final
+
+from msgspec import Struct
+
+# A span is filed under its start in buckets of each of these sizes, as powers of two in
+# nanoseconds: from a quarter of a second to over an hour. A search uses the smallest that suits.
+_BUCKET_SIZES: Final = (28, 33, 38, 42)
+_MAX_BUCKETS: Final = 4
+
+
+class UnmatchedToolSpan(Struct, frozen=True, array_like=True, gc=False, tag=0):
+    """A tool span that no run in its own trace accounts for."""
+
+    trace_id: bytes
+    span_id: bytes
+    call_id: str
+    tool: str
+    start: int
+    end: int
+    # Whether other spans of its trace, and so its links, may have gone to another replica.
+    unsure: bool = False
+
+
+class Claim(Struct, frozen=True, array_like=True, gc=False, tag=1):
+    """Says that a run has found an unmatched tool span."""
+
+    trace_id: bytes
+    agent: str
+    # "matched" if all is well, "detached" if the run reports it, "orphaned" if the span should.
+    outcome: str
+
+
+class TracePart(Struct, frozen=True, array_like=True, gc=False, tag=2):
+    """Says that a replica has some of a trace's spans."""
+
+    replica: int
+
+
+class LinkTarget(Struct, frozen=True, array_like=True, gc=False, tag=3):
+    """The trace that a tool span in a trace of its own links to."""
+
+    trace_id: bytes
+    span: UnmatchedToolSpan
+
+
+IndexEntry = UnmatchedToolSpan | Claim | TracePart | LinkTarget
+KeyedEntry = tuple[bytes, IndexEntry]
+
+
+def by_call(call_id: str) -> bytes:
+    return b"i" + call_id.encode()
+
+
+def in_trace(trace_id: bytes) -> bytes:
+    return b"t" + trace_id
+
+
+def linking_to(trace_id: bytes) -> bytes:
+    return b"l" + trace_id
+
+
+def link_targets(tool: str) -> bytes:
+    return b"k" + tool.encode()
+
+
+def parts_of(trace_id: bytes) -> bytes:
+    return b"r" + trace_id
+
+
+def _bucket(process: bytes, size: int, number: int) -> bytes:
+    return b"p%b%d.%d" % (process, size, number)
+
+
+def at(process: bytes, time: int) -> list[bytes]:
+    return [_bucket(process, size, time >> size) for size in _BUCKET_SIZES]
+
+
+def during(process: bytes, start: int, end: int) -> list[bytes]:
+    for size in _BUCKET_SIZES:
+        if (end >> size) - (start >> size) < _MAX_BUCKETS:
+            break
+    numbers = range(start >> size, (end >> size) + 1)[:_MAX_BUCKETS]
+    return [_bucket(process, size, number) for number in numbers]
+
+
+def claims_on(trace_id: bytes, span_id: bytes = b"") -> bytes:
+    """Without a span id: a link into the trace, which accounts for all of its tool spans."""
+    return b"c" + trace_id + span_id

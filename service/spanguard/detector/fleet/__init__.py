@@ -1,0 +1,1 @@
+"""A replica's part in a fleet, without the database."""

@@ -1,0 +1,64 @@
+"""One module per dialect. Every module in this folder that defines `DIALECT` is in use."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+
+from spanguard.model.spans import SpanSummary
+
+# The SDK's guard imports this package, and should not have to load protobuf for it.
+if TYPE_CHECKING:
+    from spanguard.dialects.parsing.values import Attributes
+    from spanguard_proto.view_pb2 import Span
+
+Reader = Callable[["Span", "Attributes", SpanSummary], None]
+
+
+def _nothing(span: "Span", attributes: "Attributes", summary: SpanSummary) -> None:
+    """For a dialect that records no messages of its own."""
+
+
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    """Readers fill in what is blank in a summary, so that several dialects can share a span."""
+
+    # Attribute keys. Spans are read only if one of their scope has one of these.
+    markers: tuple[str, ...]
+    # Reads the role, names, ids, tokens and a model's output. Runs on every span.
+    read: Reader
+    # Reads a model's input and an agent's messages. Runs only when a verdict may need them.
+    read_messages: Reader = _nothing
+    # Lower goes first. Particular dialects precede the general ones that they extend.
+    order: int = 0
+
+
+@cache
+def known() -> tuple[Dialect, ...]:
+    modules = [
+        importlib.import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__)
+    ]
+    return tuple(
+        sorted((m.DIALECT for m in modules if hasattr(m, "DIALECT")), key=lambda d: d.order)
+    )
+
+
+@cache
+def _markers() -> tuple[tuple[str, int], ...]:
+    return tuple((key, 1 << n) for n, dialect in enumerate(known()) for key in dialect.markers)
+
+
+@cache
+def _selection(bits: int) -> tuple[Dialect, ...]:
+    return tuple(dialect for n, dialect in enumerate(known()) if bits >> n & 1)
+
+
+def shown_by(keys: Container[str]) -> tuple[Dialect, ...]:
+    """Return the dialects that have a marker among these attribute keys."""
+    bits = 0
+    for key, bit in _markers():
+        if key in keys:
+            bits |= bit
+    return _selection(bits)

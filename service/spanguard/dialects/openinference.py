@@ -1,0 +1,107 @@
+"""OpenInference, as Arize's instrumentations write it."""
+
+import re
+from functools import partial
+
+import msgspec
+
+from spanguard.dialects import Dialect
+from spanguard.dialects.parsing.flattened import nodes_under
+from spanguard.dialects.parsing.messages import finish_trait, input_of, output_of
+from spanguard.dialects.parsing.offered import vet_calls
+from spanguard.dialects.parsing.values import Attributes, count, document, text, value
+from spanguard.model.spans import (
+    AGENT,
+    DROPPED,
+    MAX_NAME,
+    MODEL,
+    OTHER,
+    ROLE_DECIDED,
+    STEP,
+    TOOL,
+    SpanSummary,
+)
+from spanguard_proto.view_pb2 import Span
+
+_KIND = "openinference.span.kind"
+_ROLES = {"AGENT": AGENT, "CHAIN": STEP, "LLM": MODEL, "TOOL": TOOL}
+_INPUT = "llm.input_messages."
+_OUTPUT = "llm.output_messages."
+_FINISH = "llm.finish_reason"
+_PRIVATE_METHOD = re.compile(r"\._[a-z]")
+
+
+class _LangChain(msgspec.Struct):
+    """LangChain's metadata and tool messages, where its tool spans keep their call id."""
+
+    lc_tool_call_id: str = ""
+    tool_call_id: str = ""
+    data: "_LangChain | None" = None
+
+
+_langchain = msgspec.json.Decoder(_LangChain)
+
+
+def _langchain_call_id(content: bytes | None) -> str:
+    if not content or b"tool_call_id" not in content:
+        return ""
+    try:
+        found = _langchain.decode(content)
+    except (ValueError, RecursionError):
+        return ""
+    return (found.lc_tool_call_id or (found.data or found).tool_call_id)[:MAX_NAME]
+
+
+def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
+    kind = value(attributes, _KIND)
+    if not isinstance(kind, str):
+        return
+    role = summary.role = _ROLES.get(kind.upper(), OTHER)
+    summary.traits |= ROLE_DECIDED
+    if summary.origin.scope.endswith(".openai_agents") and (role == AGENT or role == STEP):
+        # This instrumentation names a span after its agent or workflow, which may be several words.
+        summary.label = summary.name if summary.name.count(" ") < 3 else ""
+    if role == TOOL:
+        summary.label = text(attributes, "tool.name")
+        summary.call_id = (
+            text(attributes, "tool.id")
+            or text(attributes, "tool_call.id")
+            or _langchain_call_id(document(attributes, "metadata"))
+            or _langchain_call_id(document(attributes, "output.value"))
+        )
+    elif role == AGENT or role == MODEL:
+        summary.tokens_in = count(attributes, "llm.token_count.prompt")
+        summary.tokens_out = count(attributes, "llm.token_count.completion")
+        if role == AGENT:
+            summary.label = text(attributes, "agent.name") or summary.label
+        else:
+            _read_model(attributes, summary)
+
+
+def _read_model(attributes: Attributes, summary: SpanSummary) -> None:
+    if nodes := nodes_under(attributes, _OUTPUT, content=False):
+        summary.output = output_of(nodes, cut=bool(summary.traits & DROPPED))
+    elif summary.traits & DROPPED:
+        summary.output = output_of([], cut=True)
+    elif _PRIVATE_METHOD.search(summary.name) and max(summary.tokens_in, summary.tokens_out) < 0:
+        # Helper methods of a model class get this kind too, although they call no model.
+        summary.role = STEP
+    if _FINISH in attributes:
+        summary.traits |= finish_trait(value(attributes, _FINISH))
+
+
+def _read_messages(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
+    if summary.role != MODEL:
+        return
+    dropped = bool(summary.traits & DROPPED)
+    if nodes := nodes_under(attributes, _INPUT, content=True):
+        summary.input = input_of(nodes, cut=dropped)
+    if summary.output is not None and summary.output.calls and not dropped:
+        schemas: list[bytes] = []
+        while schema := document(attributes, f"llm.tools.{len(schemas)}.tool.json_schema"):
+            schemas.append(schema)
+        said = partial(nodes_under, attributes, _OUTPUT, content=True)
+        vet_calls(summary.output, b"[%b]" % b",".join(schemas), said)
+
+
+DIALECT = Dialect(markers=(_KIND,), read=_read, read_messages=_read_messages)

@@ -1,0 +1,51 @@
+"""Rebuilds messages that are spread over numbered attributes, one attribute per field."""
+
+import re
+from functools import lru_cache
+
+from msgspec import Raw
+
+from spanguard.dialects.parsing.messages import Node, Nodes
+from spanguard.dialects.parsing.values import Attributes, document, text
+
+_KEY = re.compile(
+    r"(?P<message>\d{1,9})\.(?:message\.)?(?:"
+    r"tool_calls\.(?P<call>\d{1,9})\.(?:tool_call\.)?(?:function\.)?(?P<of_call>id|name|arguments)"
+    r"|function_call[._](?P<of_legacy_call>name)"
+    r"|(?P<field>role|name|tool_call_id|finish_reason|content)"
+    r"|contents\.0\.message_content\.text)"
+)
+
+
+@lru_cache(maxsize=4096)
+def _place(suffix: str) -> tuple[int, int, str] | None:
+    """Return the message's number, the call's number (-1 for none) and the field."""
+    match = _KEY.fullmatch(suffix)
+    if match is None:
+        return None
+    message = int(match["message"])
+    if of_call := match["of_call"] or match["of_legacy_call"]:
+        return message, int(match["call"] or 0), of_call
+    return message, -1, match["field"] or "content"
+
+
+def nodes_under(attributes: Attributes, prefix: str, *, content: bool) -> Nodes:
+    """Return the messages whose keys start with `prefix`, in order."""
+    nodes: dict[tuple[int, int], Node] = {}
+    skip = len(prefix)
+    for key in [key for key in attributes if key.startswith(prefix)]:
+        place = _place(key[skip : skip + 100])
+        if place is None:
+            continue
+        message, call, name = place
+        node = nodes.get((message, call))
+        if node is None:
+            node = nodes[message, call] = Node("tool_call" if call >= 0 else None)
+        if name != "content" and name != "arguments":
+            setattr(node, name, text(attributes, key))
+        elif content and name == "arguments":
+            node.arguments = Raw(document(attributes, key) or b"")
+        elif content:
+            # The quote keeps a result that happens to be JSON from being read as parts.
+            node.content = Raw(b'"' + (document(attributes, key) or b""))
+    return [nodes[place] for place in sorted(nodes)]

@@ -1,0 +1,16 @@
+"""Strands Agents. Its messages are GenAI span events, so only its token counts need a word."""
+
+from spanguard.dialects import Dialect
+from spanguard.dialects.parsing.values import Attributes, value
+from spanguard.model.spans import LIFETIME_USAGE, SpanSummary
+from spanguard_proto.view_pb2 import Span
+
+_PROVIDER_KEYS = ("gen_ai.system", "gen_ai.provider.name")
+
+
+def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
+    if any(value(attributes, key) == "strands-agents" for key in _PROVIDER_KEYS):
+        summary.traits |= LIFETIME_USAGE
+
+
+DIALECT = Dialect(markers=("gen_ai.event.start_time",), read=_read)

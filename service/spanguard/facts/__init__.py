@@ -1,1 +1,0 @@
-"""Turns spans of every dialect into one small model of facts, which is all that checks know."""

@@ -1,0 +1,81 @@
+"""What the checks find. The field names of `Finding` are the public JSON."""
+
+from typing import Any, Final, NamedTuple
+
+from msgspec import Struct
+
+from spanguard.model.spans import SpanSummary
+
+RESOLUTIONS: Final = ("late_span", "reclassified", "backfill", "rule")
+
+
+class Finding(Struct, gc=False):
+    # The same for the same fault, wherever and however often it is judged.
+    id: str
+    kind: str
+    severity: str
+    trace_id: str
+    # The offending span, or the run's span where the fault is an absence.
+    span_id: str
+    run_span_id: str | None
+    service: str
+    agent: str | None
+    tool: str | None
+    call_id: str | None
+    message: str
+    evidence: dict[str, Any]
+    other_trace_id: str | None
+    tenant: str | None
+    namespace: str | None
+    environment: str | None
+    service_version: str | None
+    instance: str | None
+    scope: str | None
+    scope_version: str | None
+
+
+class CallRuling(NamedTuple):
+    tool: str
+    call_id: str
+    outcome: str
+    rule: str
+    explanation: str
+
+
+class Explanation(NamedTuple):
+    """How a run came by its verdict."""
+
+    # "holds", "fails" or "unseen", by the invariant's id.
+    invariants: dict[str, str]
+    calls: list[CallRuling]
+    tools: list[SpanSummary]
+    subagents: list[SpanSummary]
+
+
+class Verdict(Struct, gc=False):
+    """One run's verdict and its contribution to the counters."""
+
+    span: SpanSummary
+    service: str
+    agent: str
+    # Why it is inconclusive; empty if it is not. An error outranks this.
+    reason: str = ""
+    violated: bool = False
+    matched: int = 0
+    lost: int = 0
+    detached: int = 0
+    unconfirmed: int = 0
+    exempt: int = 0
+    turns: int = 0
+    covered_turns: int = 0
+    uncovered_turns: int = 0
+    tool_spans: int = 0
+    unaccounted: int = 0
+    # Whether the run visibly used no tool, which makes its duration a sample for the baseline.
+    toolless: bool = False
+    # Only if the detector was asked to explain.
+    explanation: Explanation | None = None
+
+    @property
+    def name(self) -> str:
+        return "violated" if self.violated else "inconclusive" if self.reason else "ok"

@@ -1,0 +1,90 @@
+"""Sorts span summaries by trace in a temporary database, so that memory stays level."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+
+import msgspec
+
+from spanguard.detector import Decisions, Detector, Waits
+from spanguard.dialects.logs import evidence_in
+from spanguard.dialects.reader import reader_for
+from spanguard.model.policy import Policy
+from spanguard.model.spans import OTHER, LogEvidence, SpanSummary
+from spanguard.otlp.validation import NO_SPAN, NO_TRACE, Traces
+
+_Piece = tuple[list[SpanSummary], list[LogEvidence]]
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(_Piece).decode
+
+
+class BatchChecker:
+    def __init__(self, policy: Policy) -> None:
+        self.spans = 0
+        # Spans with no usable id, which belong to no trace.
+        self.unplaced = 0
+        self.detector = Detector(policy, Waits(), 0, time.time)
+        # With no name, SQLite keeps the database in its cache and spills to a file of its own.
+        self._database = sqlite3.connect("")
+        self._database.executescript(
+            "PRAGMA cache_size = -32768; PRAGMA journal_mode = OFF;"
+            "CREATE TABLE pieces (trace BLOB, genai INTEGER, content BLOB);"
+        )
+
+    def close(self) -> None:
+        self._database.close()
+
+    def add(self, request: Traces | bytes) -> None:
+        """Add a trace request, or the protobuf of a logs request."""
+        pieces: dict[bytes, _Piece] = {}
+        if isinstance(request, bytes):
+            for trace_id, log in evidence_in(request):
+                pieces.setdefault(trace_id, ([], []))[1].append(log)
+        else:
+            self.spans += request.count
+            for scope in request.scopes:
+                reader = reader_for(scope)
+                for raw, place in zip(scope.spans, scope.places, strict=True):
+                    span = reader.read(raw)
+                    span.read()
+                    if place.trace_id in NO_TRACE or span.id in NO_SPAN:
+                        self.unplaced += 1
+                    else:
+                        pieces.setdefault(place.trace_id, ([], []))[0].append(span)
+        self._database.executemany(
+            "INSERT INTO pieces VALUES (?, ?, ?)",
+            (
+                (trace_id, any(span.role != OTHER for span in piece[0]), _encode(piece))
+                for trace_id, piece in pieces.items()
+            ),
+        )
+
+    def results(self, *, explain: bool = False) -> Iterator[tuple[bytes, Decisions]]:
+        """Yield each GenAI trace once, with its id."""
+        self._database.execute("CREATE INDEX by_trace ON pieces (trace, genai)")
+        return self.detector.judge_all(self, explain=explain)
+
+    @property
+    def traces(self) -> int:
+        return int(self._database.execute("SELECT count(DISTINCT trace) FROM pieces").fetchone()[0])
+
+    # ---- What the detector reads ----
+
+    def __iter__(self) -> Iterator[bytes]:
+        query = "SELECT trace FROM pieces GROUP BY trace HAVING max(genai)"
+        return (row[0] for row in self._database.execute(query))
+
+    def __contains__(self, trace_id: bytes) -> bool:
+        query = "SELECT 1 FROM pieces WHERE trace = ?"
+        return self._database.execute(query, (trace_id,)).fetchone() is not None
+
+    def read(self, trace_id: bytes) -> tuple[dict[bytes, SpanSummary], list[LogEvidence]]:
+        spans: dict[bytes, SpanSummary] = {}
+        logs: dict[str, LogEvidence] = {}
+        query = "SELECT content FROM pieces WHERE trace = ? ORDER BY rowid"
+        for (content,) in self._database.execute(query, (trace_id,)):
+            some_spans, some_logs = _decode(content)
+            for span in some_spans:
+                spans.setdefault(span.id, span)
+            logs |= {repr(log): log for log in some_logs}
+        return spans, list(logs.values())

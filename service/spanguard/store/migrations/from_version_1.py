@@ -1,0 +1,105 @@
+"""Moves the rows of version 1 into the tables of version 2, a few in each transaction.
+
+Rows are deleted as they are moved, so SQLite reuses their space, and a restart goes on from there.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Final
+
+import msgspec
+import sqlalchemy as sa
+import zstandard
+
+from spanguard.store.session import Session
+
+# Version 1 kept the content of 32 findings in each block, as arrays in this order.
+FIELDS: Final = (
+    "id kind severity trace_id span_id run_span_id service agent tool call_id message evidence "
+    "other_trace_id tenant namespace environment service_version instance scope scope_version"
+)
+_LABELS: Final = ("service", "agent", "service_version", "tool", "kind", "severity", "tenant")
+_RESOLUTIONS: Final = ("late_span", "reclassified", "backfill", "rule")
+_BLOCKS_PER_STEP: Final = 32
+_ROWS_PER_STEP: Final = 2048
+
+
+def _hourly_counts(row: Any) -> Sequence[Any]:
+    labels, counts = msgspec.msgpack.decode(row.content)
+    return row.hour, *labels, msgspec.json.encode(counts).decode()
+
+
+# Each old table's new name, and what becomes of a row.
+_MOVES: Final[dict[str, tuple[str, Callable[[Any], Sequence[Any]]]]] = {
+    "gaps": ("unstored_findings", lambda row: (row.seen, row.kind.decode(), row.severity.decode())),
+    "hours": ("hourly_counts", _hourly_counts),
+    "replicas": ("replica_totals", tuple),
+    "credits": ("uncounted_backfills", tuple),
+    "members": ("fleet_members", tuple),
+    "bulletins": ("sync_messages", tuple),
+    "posts": ("index_entries", tuple),
+}
+
+
+def _table(session: Session, name: str) -> sa.Table:
+    return sa.Table(f"spanguard_{name}", sa.MetaData(), autoload_with=session.connection)
+
+
+def _take(session: Session, name: str, count: int) -> Sequence[Any]:
+    """Remove a table's first rows and return them. Drop the table if it has none."""
+    table = _table(session, name)
+    key = list(table.primary_key)
+    if rows := session.execute(table.select().order_by(*key).limit(count)).all():
+        last = tuple(rows[-1]._mapping[column] for column in key)
+        session.execute(table.delete().where(sa.tuple_(*key) <= last))
+    else:
+        table.drop(session.connection)
+    return rows
+
+
+def _move_findings(session: Session, blocks: Sequence[Any]) -> None:
+    contents, outline_of = {}, {}
+    for block, *packed in blocks:
+        slots, shared = (msgspec.msgpack.decode(zstandard.decompress(part)) for part in packed)
+        for (spans, count), users in shared:
+            for slot in users:
+                contents[block * 32 + slot] = dict(zip(FIELDS.split(), slots[slot], strict=True))
+                outline_of[block * 32 + slot] = block * 32 + users[0], count, spans
+    old = _table(session, "v1_findings")
+    rows, groups, outlines = [], set(), set()
+    for row in session.execute(old.select().where(old.c.number <= max(contents))).all():
+        content, outline = contents[row.number], outline_of[row.number]
+        groups.add((row.grp, *(content[name] or "" for name in _LABELS)))
+        outlines.add(outline)
+        evidence = content["evidence"]
+        gap = (int(evidence.get(f"gap_{e}_unix_nano", 0)) // 1000 or None for e in ("start", "end"))
+        resolved = row.changed, _RESOLUTIONS[row.resolution], "resolved"
+        status = resolved if row.resolved else (None, None, "open")
+        content["evidence"] = msgspec.json.encode(evidence).decode()
+        start = row.number, row.grp, outline[0], row.seen, row.changed
+        rows.append((*start, *gap, *status, *content.values()))
+    session.execute(old.delete().where(old.c.number <= max(contents)))
+    session.insert(_table(session, "finding_groups"), groups, "keep")
+    session.insert(_table(session, "trace_outlines"), sorted(outlines))
+    session.insert(_table(session, "findings"), rows)
+
+
+def move_rows(session: Session) -> bool:
+    """Return whether anything was left to do."""
+    exists = sa.inspect(session.connection).has_table
+    if not exists("spanguard_blocks"):
+        return False
+    for old, (new, convert) in _MOVES.items():
+        if exists(f"spanguard_{old}"):
+            rows = _take(session, old, _ROWS_PER_STEP)
+            session.insert(_table(session, new), [*map(convert, rows)], "keep")
+            return True
+    if blocks := _take(session, "blocks", _BLOCKS_PER_STEP):
+        _move_findings(session, blocks)
+        return True
+    _table(session, "v1_findings").drop(session.connection)
+    state = _table(session, "store_state")
+    row = session.execute(state.select()).one()
+    growth = max(0, session.bytes_used() - row.migration_growth)
+    each = growth // max(1, row.next_number - row.first_number) + 1
+    session.execute(state.update().values(migration_growth=each))
+    return True

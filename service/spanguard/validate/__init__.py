@@ -1,1 +1,0 @@
-"""Checks that a request is OTLP, repairs what can be, and rejects malformed spans singly."""

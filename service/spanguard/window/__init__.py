@@ -1,1 +1,0 @@
-"""Holds spans by trace until they can be judged. The time is always passed in."""
