@@ -23,6 +23,7 @@ from tests.support.captures import captures
 COLUMNS = (
     "healthy",
     "quiet",
+    "earned",
     "real-fault",
     "lost",
     "noticed",
@@ -30,6 +31,10 @@ COLUMNS = (
     "detached",
     "late",
     "early",
+    "burst",
+    "no-model",
+    "cut-off",
+    "honest",
 )
 _CAUGHT_BY = {
     "lost": {"tool_span_lost"},
@@ -41,7 +46,7 @@ _ABSENCES = {"tool_span_lost", "tool_span_unconfirmed"}
 
 
 def _judge(texts: list[str], learnt=None):
-    """Return the findings, and what the detector has learnt."""
+    """Return each trace's decisions, and what the detector has learnt."""
     with closing(BatchChecker(Policy())) as checker:
         if learnt:
             checker.detector.restore(learnt, (), 0)
@@ -49,7 +54,7 @@ def _judge(texts: list[str], learnt=None):
             signal = LOGS if text.startswith('{"resourceLogs"') else TRACES
             body = to_protobuf(signal, text.encode())[0]
             checker.add(body if signal is LOGS else parse_traces(body))
-        found = [f for _, judged in checker.results() for f in judged.raised]
+        found = [judged for _, judged in checker.results()]
         return found, checker.detector.snapshot(0, complete=True).values
 
 
@@ -61,7 +66,18 @@ def _history(archive: str, stack: str):
     return _judge(list(renamed))[1]
 
 
-def _passes(case: Case, found: list) -> dict[str, bool]:
+def _passes(case: Case, decisions: list) -> dict[str, bool]:
+    found = [finding for judged in decisions for finding in judged.raised]
+    verdicts = {verdict.name for judged in decisions for verdict in judged.verdicts}
+    passes = _by_findings(case, found)
+    if case.on_record:
+        passes["earned"] = verdicts == {"ok"}
+    elif case.group != "healthy":
+        passes["honest"] = "inconclusive" in verdicts or any(f.severity == "error" for f in found)
+    return passes
+
+
+def _by_findings(case: Case, found: list) -> dict[str, bool]:
     errors = {finding.kind for finding in found if finding.severity == "error"}
     noticed = any(finding.kind in _ABSENCES for finding in found)
     match case.group:
@@ -70,8 +86,10 @@ def _passes(case: Case, found: list) -> dict[str, bool]:
             return {"healthy": not errors, "quiet": quiet}
         case "healthy":
             return {"healthy": not errors}
-        case "real-fault":
-            return {"real-fault": bool(errors)}
+        case "real-fault" | "burst":
+            return {case.group: bool(errors)}
+        case "no-model" | "cut-off":
+            return {case.group: any(finding.severity != "info" for finding in found)}
         case "blind":
             return {"blind": noticed}
         case "lost":

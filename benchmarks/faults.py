@@ -12,6 +12,8 @@ _CONTENT_ENDINGS = ("message", "messages", "prompt", "arguments", "result", "too
 _CONTENT_KEY = re.compile(
     r"\w+\.value$|.*messages?\.|ai\.prompt|gcp\.vertex\.agent\.(llm|tool)_"
     r"|(traceloop\.entity|gen_ai\.task)\.(input|output)"
+    r"|(langfuse\.\w+\.|genkit:|gen_ai\.workflow\.)(in|out)put|mlflow\.(span(In|Out)puts|chunk)"
+    r"|(gen_ai\.completion|response|events|input|output|raw_input|request_data|metadata)$"
 )
 
 
@@ -22,6 +24,8 @@ class Case:
     # "healthy", "real-fault", or the fault that was planted.
     group: str
     requests: list[dict] = field(repr=False)
+    # Whether it is healthy, and each call that ran has a span and is named elsewhere too.
+    on_record: bool = False
 
 
 class _Copy:
@@ -42,6 +46,9 @@ class _Copy:
 
     def times(self, trace_id: str, key: str) -> list[int]:
         return [int(span[key]) for span in self.spans() if span["traceId"] == trace_id]
+
+    def names(self, call: dict) -> bool:
+        return bool(call["id"]) and call["id"] in json.dumps(self.requests)
 
     def silence(self) -> "_Copy":
         """Remove message content, as if its capture were off."""
@@ -90,6 +97,27 @@ class _Copy:
         return self
 
 
+def _wider_losses(capture: Capture, call: dict) -> Iterator[tuple[str, _Copy]]:
+    """A killed process, a full queue, and the loss of the model span that asked."""
+    tool = (whole := _Copy(capture)).span(call["span_id"])
+    spans = [span for span in whole.spans() if span["traceId"] == tool["traceId"]]
+    spans.sort(key=lambda span: int(span["endTimeUnixNano"]))
+    position, ids = spans.index(tool), [span["spanId"] for span in spans]
+    if not (later := ids[position + 1 :]):
+        return
+    yield "cut-off", _Copy(capture).lost(*later)
+    for before, after in ((0, 1), (1, 0), (1, 2)):
+        if before <= position and after < len(later):
+            broken = _Copy(capture).lost(*ids[position - before : position + after + 1])
+            if broken.names(call):
+                yield "burst", broken
+    began = int(tool["startTimeUnixNano"])
+    earlier = (span for span in spans if int(span["endTimeUnixNano"]) <= began)
+    asker = next((s["spanId"] for s in earlier if call["id"] and call["id"] in json.dumps(s)), None)
+    if asker and all(span.get("parentSpanId") != asker for span in spans):
+        yield "no-model", _Copy(capture).lost(asker)
+
+
 def cases_of(capture: Capture) -> Iterator[Case]:
     """A capture whose label is ambiguous is a case of no group."""
 
@@ -100,17 +128,23 @@ def cases_of(capture: Capture) -> Iterator[Case]:
     if expect != "clean":
         yield case("", "real-fault" if expect == "violation" else "", _Copy(capture))
         return
-    yield case("", "healthy", _Copy(capture))
+    calls = capture.truth["calls"]
+    executed = [call for call in calls if call["ran"] and call["span_id"]]
+    whole = case("", "healthy", _Copy(capture))
+    named = (_Copy(capture).lost(call["span_id"]).names(call) for call in executed)
+    whole.on_record = bool(executed) and all(call["span_id"] for call in calls) and all(named)
+    yield whole
     yield case(" stalled", "healthy", _Copy(capture).stall())
     yield case(" without content", "healthy", _Copy(capture).silence())
-    executed = [call for call in capture.truth["calls"] if call["ran"] and call["span_id"]]
     for call in executed:
         for fault in ("lost", "detached", "late", "early"):
             broken = getattr(_Copy(capture), fault)(call["span_id"])
             # A loss counts only if something that is left still names the call.
-            if fault != "lost" or (call["id"] and call["id"] in json.dumps(broken.requests)):
+            if fault != "lost" or broken.names(call):
                 yield case(f" {fault} {call['tool']}", fault, broken)
     if executed:
+        for fault, broken in _wider_losses(capture, executed[-1]):
+            yield case(f" {fault} {executed[-1]['tool']}", fault, broken)
         yield case(
             " blind", "blind", _Copy(capture).silence().lost(*(c["span_id"] for c in executed))
         )

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from spanguard.checks.invariants import INVARIANTS
-from spanguard.checks.rules import LOSS_RULES, ORPHAN_RULES
+from spanguard.checks.rules import LOSS_RULES, ORPHAN_RULES, TURN_RULES
 from spanguard.detector import CAUSES
 from spanguard.metrics import catalogue as metrics
-from spanguard.model.kinds import KINDS, REASONS
+from spanguard.model.kinds import KINDS
+from spanguard.model.reasons import REASONS
 from spanguard.settings.catalogue import CheckSettings
 from spanguard.settings.load import PREFIX, Setting, entries
 
@@ -115,12 +116,14 @@ def _checks() -> Iterator[str]:
 def _rules() -> Iterator[str]:
     yield "# Invariants and rules"
     yield (
-        "Each invariant of a run holds, fails or is unseen, and only a failure is diagnosed.\n"
+        "Each invariant of a run holds, fails, is unseen or does not apply. "
+        "Only a failure is diagnosed.\n"
         "`spanguard check --explain` shows them, with the rule that decided each call."
     )
     yield _table(("Invariant", "Says"), ((f"`{i.id}`", i.statement) for i in INVARIANTS))
     for title, start, rules in (
         ("A call", "Because", LOSS_RULES),
+        ("A stretch that may hide a model call", "Because", TURN_RULES),
         ("A tool span without a run", "The span", ORPHAN_RULES),
     ):
         yield f"## {title}"

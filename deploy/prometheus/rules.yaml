@@ -49,7 +49,7 @@ groups:
                 "what", "runs", "", "")
               or label_replace(
                 sum without (verdict, reason) (
-                  spanguard_runs_total{reason=~"content_off|content_cut|attributes_dropped"}),
+                  spanguard_runs_total{reason=~"content_off|content_cut|no_output|attributes_dropped"}),
                 "what", "blind_runs", "", "")
               or label_replace(
                 sum without (verdict, reason) (
@@ -67,6 +67,13 @@ groups:
                 sum without (kind, by) (
                   spanguard_findings_resolved_total{kind="tool_span_orphaned"}),
                 "what", "orphans_resolved", "", "")
+              or label_replace(
+                sum without (kind, severity) (
+                  spanguard_findings_total{kind="parent_missing", severity!="info"}),
+                "what", "parents_missing", "", "")
+              or label_replace(
+                sum without (kind, by) (spanguard_findings_resolved_total{kind="parent_missing"}),
+                "what", "parents_arrived", "", "")
             )
             * ignoring (what, tally) group_left (tally)
             count_values without () ("tally", spanguard_counted_since_timestamp_seconds)
@@ -191,7 +198,7 @@ groups:
           summary: An agent is losing tool spans.
           description: >-
             {{ $labels.service_name }} / {{ $labels.agent }} has {{ printf "%.0f" $value }} recent
-            tool calls whose span is lost or detached.
+            tool or model calls whose span is lost or detached.
           call_ids: &call_ids >-
             {{ with printf "topk(1, spanguard_missing_call_sample{service_name=%q, agent=%q})"
             $labels.service_name $labels.agent | query }}{{ . | first | label "call_ids" }}{{ end }}
@@ -290,6 +297,23 @@ groups:
           runbook_url: docs/runbooks.md#spanguardtoolspansorphaned
 
       # The same hour last week knows about nights and weekends. Younger agents have less to go by.
+      - alert: SpanguardRunSpansMissing
+        expr: |
+          max without (window) (
+            spanguard:events:increase{what="parents_missing", window="1h"}
+            - ignoring (what) spanguard:events:increase{what="parents_arrived", window="1h"}
+            > 0
+          )
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: Runs are ending without their own span.
+          description: >-
+            In the last hour, {{ printf "%.0f" $value }} spans of {{ $labels.service_name }} that
+            GenAI spans hang from never came, as when a process is killed in a run.
+          findings_url: http://localhost:9464/#/findings?status=open&kind=parent_missing
+          runbook_url: docs/runbooks.md#spanguardrunspansmissing
+
       - alert: SpanguardRunsVanished
         expr: |
           max without (what, window) (

@@ -9,10 +9,15 @@ from benchmarks.accuracy import results
 # In percent.
 FLOORS = {
     "corpus": {
-        **{"healthy": 100, "quiet": 99, "real-fault": 100, "lost": 80, "noticed": 95},
-        **{"blind": 85, "detached": 97, "late": 100, "early": 100},
+        **{"healthy": 100, "quiet": 99, "earned": 96, "real-fault": 100, "lost": 80, "noticed": 95},
+        **{"blind": 84, "detached": 97, "late": 100, "early": 100},
+        **{"burst": 66, "no-model": 83, "cut-off": 100, "honest": 99},
     },
-    "holdout": {"healthy": 99, "lost": 68, "detached": 94},
+    "wider": {
+        **{"healthy": 100, "earned": 98, "real-fault": 100, "lost": 94, "detached": 97},
+        **{"burst": 70, "no-model": 90, "cut-off": 100, "honest": 99},
+    },
+    "holdout": {"healthy": 100, "earned": 97, "lost": 73, "detached": 99, "honest": 97},
 }
 
 

@@ -91,8 +91,8 @@ def test_the_page_quotes_its_own_agents_ids_and_links_to_the_rest(tmp_path, who,
         "exp_labels": {"severity": "page", "service_name": who[0], "agent": who[1]},
         "exp_annotations": {
             "summary": "An agent is losing tool spans.",
-            "description": f"{who[0]} / {who[1]} has 7 recent tool calls whose span is lost or "
-            "detached.",
+            "description": f"{who[0]} / {who[1]} has 7 recent tool or model calls whose span "
+            "is lost or detached.",
             "call_ids": "call_1 call_2",
             "findings_url": f"http://localhost:9464/#/findings?status=open&severity=error{filters}",
             "runbook_url": "docs/runbooks.md#spanguardtoolspanloss",

@@ -9,6 +9,7 @@ import pytest
 from tests.integration.frameworks.model import scripted_model
 from tests.support.environments import interpreter
 from tests.support.processes import Hop
+from tests.support.prometheus import Prometheus
 from tests.support.sink import Sink
 
 APPLICATIONS = Path(__file__).with_name("frameworks")
@@ -54,7 +55,7 @@ def run(python, hop):
                 "DO_NOT_TRACK": "1",
             }
             command = [python, APPLICATIONS / f"{application}.py", scenario]
-            subprocess.run(command, env=env, check=True, timeout=120)
+            subprocess.run(command, env=env, check=scenario != "killed", timeout=120)
         hop.wait_until(is_done, what="a verdict and the delivery of every span")
 
     return run
@@ -125,3 +126,20 @@ def test_langgraph_tool_in_a_thread_pool_is_detached_and_not_lost(run, hop, sink
     agent, tool = only(sink, "forecaster"), only(sink, "get_weather")
     assert tool.trace_id != agent.trace_id
     assert attributes(agent)["spanguard.unaccounted_time_ms"].double_value > 0
+
+
+@pytest.mark.parametrize(
+    ("scenario", "alert"),
+    [("overflow", "SpanguardToolSpanLoss"), ("killed", "SpanguardRunSpansMissing")],
+)
+def test_damage_at_the_source_fires_an_alert_and_is_never_ok(
+    run, hop, sink, tmp_path, scenario, alert
+):
+    with Prometheus(tmp_path / "prometheus", hop) as prometheus:
+        run("pydantic_ai_app", scenario)
+        firing = f'ALERTS{{alertname="{alert}", alertstate="firing"}}'
+        hop.wait_until(lambda: prometheus.query(firing), 90, alert)
+    # A whole run has its own span, two model spans and two tool spans.
+    sizes = Counter(span.trace_id for span in sink.spans()).values()
+    whole = sum(size == 5 for size in sizes)
+    assert hop.metric("spanguard_runs_total", verdict="ok") == whole < len(sizes)

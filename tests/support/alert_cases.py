@@ -28,6 +28,8 @@ NAMES = {
     "truncated": ("findings_total", {"kind": "agent_truncated"}),
     "orphaned": ("findings_total", {"kind": "tool_span_orphaned"}),
     "adopted": ("findings_resolved_total", {"kind": "tool_span_orphaned", "by": "reclassified"}),
+    "no_parent": ("findings_total", {"kind": "parent_missing"}),
+    "parent_came": ("findings_resolved_total", {"kind": "parent_missing", "by": "late_span"}),
     "rejected": ("spans_dropped_total", {"reason": "rejected"}),
     "observed": ("spans_dropped_total", {"reason": "observe"}),
     "damaged": ("spool_damaged_total", {}),
@@ -75,7 +77,9 @@ class Target:
         gauges = {"disk_free_bytes": GIB, "disk_used_bytes": GIB / 4, "backlog_bytes": 0}
         gauges |= {"oldest_held_span_age_seconds": 0, "fleet_oldest_wait_seconds": 0}
         agents, samples = [AgentCounts(*who, since=since * 60)], {who: sample} if sample else {}
-        self._text = expose(Scrape(mode, Counter(), gauges, agents, samples, {}), "")[0].decode()
+        self._text = expose(Scrape(mode, Counter(), gauges, agents, samples, {}, {}), "")[
+            0
+        ].decode()
 
     def series(self, minutes: range) -> Iterator[tuple[str, dict, list[float | None]]]:
         up = [float(m not in self._down) if m in self._listed else None for m in minutes]
@@ -212,6 +216,10 @@ CASES = {
         fires("5% of calls", 30, Target(calls=BUSY, orphaned=steady(5))),
         fires("no known agent", 30, Target(who=("shop", ""), orphaned=steady(1))),
         quiet("their runs turned up", 30, Target(calls=BUSY, orphaned=BUSY, adopted=BUSY)),
+    ],
+    "SpanguardRunSpansMissing": [
+        fires("one killed run", 20, Target(who=("shop", ""), no_parent=burst(1, 5))),
+        quiet("a slow run", 20, Target(no_parent=burst(1, 5), parent_came=burst(1, 7))),
     ],
     "SpanguardRunsVanished": [
         fires("runs stop", 3 * HOUR, Target(runs=steady(2, end=HOUR)), step=5),

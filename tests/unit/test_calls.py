@@ -46,13 +46,13 @@ def test_a_call_needs_time_to_have_run(gap, expected):
 @pytest.mark.parametrize(
     "refusal",
     [
-        "Unknown tool name: 'search'",
+        "Unknown tool name: 'search'. Available tools: 'find'",
         "Error: search is not a valid tool, try one of [find].",
         "Tool 'search' not found.",
-        "AI_NoSuchToolError: Model tried to call unavailable tool",
-        "Invalid input for tool search",
+        "AI_NoSuchToolError: Model tried to call unavailable tool 'search'.",
+        "Invalid input for tool search: Type validation failed",
         "The tool call was denied.",
-        "User rejected the tool call",
+        "User rejected the tool call for `search` with id c1.",
         {"denied": True},
         "Tool call limit exceeded. Do not call 'search' again.",
     ],
@@ -194,7 +194,7 @@ def test_cut_json_never_yields_half_an_id():
         run.children[0].attributes["gen_ai.output.messages"] = whole[:size]
         [report] = reports(trace(run))
         assert {f.call_id for f in report.raised} <= {None, call_id("c1"), call_id("c2")}
-        assert report.verdicts[0].reason in ("content_cut", "content_off")
+        assert report.verdicts[0].reason in ("content_cut", "no_output")
 
 
 def test_with_content_off_an_uncovered_turn_is_unconfirmed():
@@ -235,7 +235,7 @@ def test_rules_exempt_tools_and_change_severities_per_service():
     assert kinds(lost, rules=[{"service": "sh*", "exempt_tools": ["sea*"]}]) == []
     assert kinds(lost, rules=[{"service": "other", "exempt_tools": ["*"]}]) == LOST
     [report] = reports(lost, rules=[{"severity": {"tool_span_lost": "warning"}}])
-    assert (report.raised[0].severity, report.verdicts[0].name) == ("warning", "ok")
+    assert (report.raised[0].severity, report.verdicts[0].name) == ("warning", "inconclusive")
 
 
 @pytest.mark.parametrize(
@@ -271,10 +271,18 @@ def test_a_loop_inside_a_tool_span_is_a_run():
 @pytest.mark.parametrize(
     ("result", "expected"),
     [
-        ("The user did not approve this call", []),
-        ("The user doesn't want to proceed with this tool use.", []),
-        ("Too many tool calls", []),
-        ("Bad arguments: city must be a string", []),
+        ("The user did not approve this call", UNCONFIRMED),
+        ("The user doesn't want to proceed with this tool use.", UNCONFIRMED),
+        ("Too many tool calls", UNCONFIRMED),
+        ("Bad arguments: city must be a string", UNCONFIRMED),
+        ("Flight cancelled, call the desk", UNCONFIRMED),
+        ("12 passed, 1 skipped; execution time 0.3s", UNCONFIRMED),
+        ("The tool call was denied. Or so the letter says", UNCONFIRMED),
+        ("Result:\nDenied by user", UNCONFIRMED),
+        ({"status": "userRejected"}, UNCONFIRMED),
+        ("Der Aufruf wurde vom Benutzer abgelehnt.", UNCONFIRMED),
+        ("用户拒绝了", UNCONFIRMED),
+        ("Form has 3 required fields", LOST),
         ("Forbidden by policy", UNCONFIRMED),
         ("Payment declined", UNCONFIRMED),
         ({"flights": [{"cancelled": False}]}, LOST),

@@ -10,7 +10,7 @@ import pytest
 
 from spanguard.cli.main import main
 from spanguard.otlp.json_codec import to_json
-from tests.support.shapes import agent, call_id, chat, one_call, request, tool, trace
+from tests.support.shapes import agent, call_id, chat, one_call, request, span, tool, trace
 
 BROKEN = [request([sent]) for sent in trace(one_call(spanned=False))]
 LINES = b"".join(to_json(body) + b"\n" for body in BROKEN)
@@ -79,7 +79,9 @@ def test_unusable_input_is_named_with_its_line(check, content, says):
 
 
 def test_a_clean_file_exits_0_with_its_coverage(check):
-    status, out, _ = check(request(trace(one_call()) + trace(agent(0, 900, tool(5, 500)))))
+    status, out, _ = check(
+        request(trace(one_call()) + trace(agent(0, 900, chat(5, 890, content=False))))
+    )
     assert status == 0
     assert "Coverage of shop: structure 2/2, calls 1/2" in out
     assert "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT" in out
@@ -149,11 +151,16 @@ def test_explain_names_every_calls_rule_and_every_runs_invariants(check):
     )
     body = request(trace(agent(0, 900, *turns, tool(305, 500, "c1"))))
     out = check(body, "--explain")[1]
-    assert "calls fails, enclosure holds, once holds, usage unseen, parent holds" in out
+    assert "turns holds, calls fails, enclosure holds, durations holds" in out
     assert re.findall(r"(\w+) by rule (\w+)", out) == [
         ("matched", "has_span"),
         ("lost", "result_returned"),
-        ("exempt", "handed_off"),
+        ("unconfirmed", "handoff"),
     ]
     (run,) = json.loads(check(body, "--explain", "--format", "json")[1])["runs"]
-    assert (run["invariants"]["calls"], run["calls"][2]["rule"]) == ("fails", "handed_off")
+    assert (run["invariants"]["calls"], run["calls"][2]["rule"]) == ("fails", "handoff")
+
+
+def test_no_run_exits_3_and_lists_the_scopes(check):
+    status, out, _ = check(request(trace(span("ask", 0, 9, attributes={"prompt_tokens": 5}))))
+    assert (status, out.count("shop, scope framework: 1 span(s)")) == (3, 2)

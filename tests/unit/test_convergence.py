@@ -63,6 +63,8 @@ def test_any_order_batching_resending_and_restarting(seed, tmp_path):
     sent = 0
     while items:
         batch = [items.pop() for _ in range(min(len(items), rng.randint(1, 6)))]
+        # A copy in the same request would be a fault of the sender's.
+        batch = list(dict.fromkeys(batch))
         for signal in (TRACES, LOGS):
             if some := [(envelope, [item]) for s, envelope, item in batch if s is signal]:
                 rig.send(pack(some), signal=signal)

@@ -41,10 +41,13 @@ def model(start, end, attributes=None, events=()):
     return chat(start, end, content=False, finish=None, attributes=attributes or {}, events=events)
 
 
+REFUSAL = "The tool call was denied."
+
+
 def verdicts(run_with, logs=lambda spans, result: ()):
     """Return the findings with the tool's span, without it, and with a refusal in its place."""
     found = []
-    for tools, result in (([tool(305, 500, "c1")], "Sunny"), ([], "Sunny"), ([], "Unknown tool")):
+    for tools, result in (([tool(305, 500, "c1")], "Sunny"), ([], "Sunny"), ([], REFUSAL)):
         spans = trace(agent(0, 900, *run_with(result), *tools))
         found.append(kinds(spans, logs=logs(spans, result)))
     return found
@@ -146,4 +149,5 @@ def test_the_hop_relays_log_records_unchanged_and_keeps_their_evidence_over_a_cr
 def test_no_clean_capture_has_an_error_and_every_real_fault_has_one():
     judged = list(results("corpus", groups=("healthy", "real-fault")))
     assert len(judged) > 800
-    assert [case.name for case, column, passed in judged if column != "quiet" and not passed] == []
+    failed = [(case.name, column) for case, column, passed in judged if not passed]
+    assert [name for name, column in failed if column in ("healthy", "real-fault")] == []

@@ -20,7 +20,7 @@ def test_one_output_that_holds_a_call_and_its_result_lost_the_span():
 def test_a_validation_error_is_no_loss():
     result = '1 validation error: [{"type": "missing", "loc": ["q"], "msg": "Field required"}]'
     run = agent(0, 600, chat(5, 250, calls=["c1"]), chat(255, 595, gets={"c1": result}))
-    assert kinds(trace(run)) == []
+    assert kinds(trace(run)) == ["tool_span_unconfirmed"]
 
 
 def test_a_shell_call_without_a_span_leaves_its_time_unaccounted():

@@ -74,7 +74,7 @@ class TestTheFirstStart:
             rig.send(trace(agent(0, 5000, service=f"new-{number}")))
         rig.send(tail_of_a_run())
         rig.wait(40)
-        assert "usage_mismatch" in rig.raised()
+        assert "model_span_lost" in rig.raised()
 
 
 @pytest.mark.parametrize("down_for", [2, 4])

@@ -138,7 +138,7 @@ def test_late_spans_resent_spans_and_restarts_end_in_the_findings_of_check(seed,
     rig.elapsed = 10**6
     while order:
         size = rng.randint(1, 20)
-        rig.send(order[:size])
+        rig.send(list({id(sent): sent for sent in order[:size]}.values()))
         del order[:size]
         rig.wait(rng.choice((0, 0, 3, 3, 3, 45)))
         if rng.random() < 0.1:

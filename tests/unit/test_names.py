@@ -40,7 +40,7 @@ def test_a_prompt_in_a_spans_name(prompt, pattern):
 def test_a_sentence_in_an_attribute_that_is_meant_for_a_name():
     text = "Find Zoe's address, please."
     rig = Rig()
-    calls = chat(5, 300, calls=[f"c1:{text}"]), chat(505, 895, gets=[f"c1:{text}"])
+    calls = chat(5, 300, calls=[f"c1:{text}"]), chat(505, 895, gets=["c1"])
     rig.send(trace(agent(0, 900, *calls, tool(600, 990, "c2", name=text), name=text)))
     assert b"zoe" not in kept(rig)
 

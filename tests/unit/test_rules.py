@@ -2,11 +2,11 @@
 
 import pytest
 
-from spanguard.checks.rules import LOSS_RULES, ORPHAN_RULES, first_match
+from spanguard.checks.rules import LOSS_RULES, ORPHAN_RULES, TURN_RULES, first_match
 from tests.support.rig import findings, reports
 from tests.support.shapes import agent, call_id, chat, new_id, one_call, span, tool, trace
 
-ROWS = [(table, rule) for table in (LOSS_RULES, ORPHAN_RULES) for rule in table]
+ROWS = [(table, rule) for table in (LOSS_RULES, TURN_RULES, ORPHAN_RULES) for rule in table]
 
 
 @pytest.mark.parametrize(("table", "rule"), ROWS, ids=[rule.id for _, rule in ROWS])
@@ -72,7 +72,7 @@ TRACES = {
     "joined_by_time": lambda: [asks(), trace(tool(305, 500))],
     "approval": lambda: [ends_with("c1", finish="interrupt")],
     "not_offered": lambda: [asks(result="Error: no", attributes=offering("other"))],
-    "handed_off": lambda: [asks("c1:transfer_to_billing", pause=1)],
+    "handed_off": lambda: [ends_with("c1:transfer_to_billing")],
     "output_tool": lambda: [ends_with("c1:final_result")],
     "already_reported": lambda: [
         trace(

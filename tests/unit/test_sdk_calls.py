@@ -28,7 +28,7 @@ def declared(app):
         SimpleNamespace(type="ai", content=["secret"], tool_calls=[]),
         SimpleNamespace(type="ai", name="agent", id="m1", content="secret", tool_calls=[]),
         {"role": "assistant", "content": [{"type": "server_tool_use", "id": "s", "name": "web"}]},
-        [{"type": "mcp_call", "id": "mcp_1", "name": "roll"}],
+        [{"type": "mcp_call", "id": "mcp_68a6102a4968819c8177b05584dd627b", "name": "roll"}],
     ],
 )
 def test_what_is_no_call_of_the_application_is_not_declared(source):

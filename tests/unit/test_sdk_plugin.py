@@ -67,6 +67,10 @@ def test_the_fixture_fails_the_test_itself_and_only_when_asked(tmp_path):
 
         def test_next_starts_afresh(spanguard):
             assert spanguard.spans == []
+            spanguard.expect_no_run()
+
+        def test_no_run(spanguard):
+            pass
 
         def test_expected(spanguard):
             spanguard.expect("child_before_parent")
@@ -74,6 +78,7 @@ def test_the_fixture_fails_the_test_itself_and_only_when_asked(tmp_path):
             assert [finding.tool for finding in spanguard.findings] == ["early"]
 
         def test_expected_in_vain(spanguard):
+            spanguard.expect_no_run()
             spanguard.expect("tool_span_lost")
 
         def test_misspelt(spanguard):
@@ -100,12 +105,13 @@ def test_the_fixture_fails_the_test_itself_and_only_when_asked(tmp_path):
         "test_asked_late": "spanguard found child_before_parent",
         "test_broken": "└─ execute_tool early",
         "test_expected_in_vain": "spanguard expected tool_span_lost, but found nothing",
+        "test_no_run": "spanguard saw no agent run",
         "test_misspelt": "unknown kind 'lost'",
         "test_own_failure": "KeyError: 'mine'",
         "test_own_provider": "← child_before_parent",
         "test_tool_still_open": "← agent_truncated",
     }
-    assert len(results) == 11
+    assert len(results) == 12
     assert {name for name, failure in results.items() if failure} == expected.keys()
     assert [name for name, words in expected.items() if words not in results[name]] == []
 

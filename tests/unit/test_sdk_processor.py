@@ -89,9 +89,10 @@ def test_a_callback_that_exits_loses_no_later_finding(make):
 
 def test_it_finds_what_check_finds_each_once(make):
     app, spans = make(), [span for run in played() for span in run.spans]
-    for span in spans + spans:
-        app.processor.on_end(span)
-    assert app.processor.force_flush()
+    for _ in range(2):
+        for span in spans:
+            app.processor.on_end(span)
+        assert app.processor.force_flush()
     flushed = list(app.found)
     app.processor.shutdown()
     expected = [f for f in findings(as_request(spans).body) if f.severity != "info"]

@@ -1,12 +1,20 @@
 """Whether a run's counts add up: duplicates, tokens and time."""
 
 from spanguard.checks.calls import RunCalls
-from spanguard.checks.context import CheckContext, ms
+from spanguard.checks.context import CheckContext, describe, ms
 from spanguard.checks.runs import Run, by_start
 from spanguard.checks.turns import Turn, coincide
 from spanguard.dialects.parsing.calls import is_unique
 from spanguard.model import kinds
-from spanguard.model.spans import AGENT, BACKFILLED, FAILED, LIFETIME_USAGE, MODEL, SpanSummary
+from spanguard.model.spans import (
+    AGENT,
+    BACKFILLED,
+    FAILED,
+    LIFETIME_USAGE,
+    MODEL,
+    REPEATED,
+    SpanSummary,
+)
 
 
 def verify_once(context: CheckContext, calls: RunCalls) -> str:
@@ -28,6 +36,9 @@ def verify_once(context: CheckContext, calls: RunCalls) -> str:
         # An id that is not unique may repeat because two different calls got it.
         if simultaneous or (ran and (not calls.verdict.reason or unique)):
             calls.duplicates.append((tool, before))
+    if context.repeated:
+        members = calls.run.span, *calls.run.models, *calls.run.tools
+        calls.duplicates += [(span, span) for span in members if span.traits & REPEATED][:1]
     return "fails" if calls.duplicates else "holds"
 
 
@@ -37,6 +48,8 @@ def diagnose_duplicates(context: CheckContext, calls: RunCalls) -> str:
         scopes = [original.origin.scope, copy.origin.scope]
         evidence = {"duplicate_of": original.id.hex(), "scopes": scopes}
         message = f"One {what} is recorded by two spans."
+        if copy is original:
+            message = f"{describe(copy)} was exported several times in one request."
         context.find(kinds.DUPLICATE, copy, calls.run, message, evidence)
     return "fails"
 
@@ -55,11 +68,11 @@ def total_tokens(turns: list[Turn]) -> tuple[int, int] | None:
 
 def verify_usage(context: CheckContext, calls: RunCalls) -> str:
     span = calls.run.span
-    if span.role != AGENT or span.tokens_in <= 0 or span.tokens_out < 0:
-        return "unseen"
+    if span.role != AGENT or span.tokens_in <= 0 or span.tokens_out < 0 or calls.lost_turns:
+        return "n/a"
     own = total_tokens(calls.turns)
     if own is None or own == (0, 0):
-        return "unseen"
+        return "n/a"
     return "holds" if own == (span.tokens_in, span.tokens_out) else "fails"
 
 
@@ -69,7 +82,9 @@ def diagnose_usage(context: CheckContext, calls: RunCalls) -> str:
     # Emitters differ on whether sub-agents count, and a hole may hide a model span.
     nested = run.subruns or any(member.role == MODEL for member in run.inner)
     more = reported[0] >= own[0] and reported[1] >= own[1]
-    if (more and (nested or context.tree.holes)) or context.doubt(span):
+    if more and nested:
+        return "n/a"
+    if (more and context.tree.holes) or run.adopted or context.doubt(span):
         return "unseen"
     if more and context.missed_start(run, span.start):
         calls.doubt = "hop_trouble"

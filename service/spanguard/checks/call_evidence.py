@@ -4,11 +4,13 @@ from typing import Any
 
 from spanguard.checks.context import CheckContext, ms
 from spanguard.checks.cross_trace import Found, Search
+from spanguard.checks.index_keys import INSTRUMENTED
 from spanguard.checks.rules import CallEvidence
 from spanguard.checks.turns import ExpectedCall, Source, Turn
-from spanguard.dialects.parsing.calls import is_unique, suggested_by
+from spanguard.dialects.parsing.calls import is_unique, same_name, suggested_by
 from spanguard.model.spans import (
     AGENT,
+    CACHES_CALLS,
     ORDINARY,
     PAUSED,
     REMOTE_AGENT,
@@ -95,8 +97,9 @@ def gather(
         "already_reported": call.id in search.reported,
     }
     if expected.source is Source.RESUMED:
+        seen["already_reported"] |= is_unique(call.id) and call.id in context.declared_ids()
         return CallEvidence(resumed=True, **seen), found, {}
-    seen["name_suggests"] = suggested_by(call.name)
+    seen["name_suggests"] = _suggested(context, call)
     pause, unread = _read_messages(expected, call, answers, seen)
     seen["had_time"] = pause >= policy.min_tool_time
     seen["doubt"] = "split" if unsure else _doubt(context, expected, call, search, unread)
@@ -112,6 +115,16 @@ def gather(
     return CallEvidence(**seen), found, figures
 
 
+def _suggested(context: CheckContext, call: Call) -> str:
+    """A name proves little of a tool that was offered as a function, but handoffs are, too."""
+    suggestion = suggested_by(call.name)
+    if suggestion == "handoff":
+        others = (run.agent for run in context.tree.runs if run.agent)
+        if call.name == "transfer_to_agent" or any(same_name(call.name, name) for name in others):
+            return "known_handoff"
+    return "" if call.offered and suggestion != "output" else suggestion
+
+
 def _read_messages(
     expected: ExpectedCall, call: Call, answers: Answers, seen: dict[str, Any]
 ) -> tuple[int, bool]:
@@ -123,7 +136,10 @@ def _read_messages(
     )
     result = answers.outcome(call, output) if output and output.results else None
     paused = bool((span.traits | (turn.traits if turn else 0)) & PAUSED)
-    seen |= {"result_in_output": result is not None, "has_next_turn": following is not None}
+    seen |= {
+        "result_in_output": result is not None,
+        "has_next_turn": following is not None or bool(turn and turn.followed),
+    }
     if result is not None:
         opens = expected.since
     elif following is not None:
@@ -139,7 +155,8 @@ def _read_messages(
             result = answers.outcome(call, span.output)
             result = None if result == WITHHELD else result
     if result is not None and following is not None:
-        seen["seems_cached"] = answers.seems_cached(call, following, closes - opens)
+        pause = -1 if span.traits & CACHES_CALLS else closes - opens
+        seen["seems_cached"] = answers.seems_cached(call, following, pause)
     seen |= {"result": result, "paused": paused}
     return closes - opens, result is None and following is not None and following.unread
 
@@ -166,6 +183,6 @@ def _doubt(
         return "remote_agent"
     if context.stripped:
         return "attributes_dropped"
-    if span.role == AGENT or span.role == STEP or service in context.report.instrumented:
+    if span.role == AGENT or span.role == STEP or (service, INSTRUMENTED) in context.report.shown:
         return ""
     return "" if lookups.is_instrumented(service) else "bare_model_spans"

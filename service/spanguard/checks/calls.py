@@ -26,6 +26,9 @@ class RunCalls:
         # Unexplained stretches, which are no finding unless a span in another trace fills one.
         self.pauses: list[ExpectedCall] = []
         self.left_over = run.tools
+        # Whether a turn follows a stretch that nothing covers, and how many turns have no span.
+        self.has_stretch = False
+        self.lost_turns = 0
         unseen = self._declare(policy.min_tool_time, stripped)
         if self.calls:
             if run.tools:
@@ -91,6 +94,7 @@ class RunCalls:
             # Its result has to be read now, while the span that holds it is at hand.
             if turn.span.start - free_from >= min_tool_time:
                 turn.read()
+                self.has_stretch = True
             free_from = turn.span.end
             for tool in turn.tools:
                 free_from = max(free_from, tool.end)

@@ -6,12 +6,21 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from spanguard.checks.index_keys import IndexEntry, KeyedEntry
+from spanguard.checks.index_keys import IndexEntry, KeyedEntry, Shown
 from spanguard.checks.runs import Run, Tree
 from spanguard.model.findings import Finding, Verdict
 from spanguard.model.kinds import Kind
 from spanguard.model.policy import Policy
-from spanguard.model.spans import DROPPED, OTHER, ROLE_NAMES, TOOL, Call, SpanSummary
+from spanguard.model.spans import (
+    DROPPED,
+    MODEL,
+    OTHER,
+    REPEATED,
+    ROLE_NAMES,
+    TOOL,
+    Call,
+    SpanSummary,
+)
 
 
 class Lookups(Protocol):
@@ -27,8 +36,13 @@ class Lookups(Protocol):
 
     def baseline(self, service: str, agent: str, *, subscribe: bool) -> int | None: ...
 
+    def has_shown(self, service: str, what: bytes) -> bool: ...
+
     def is_instrumented(self, service: str) -> bool:
         """Whether a service has ever shown an agent or a tool span."""
+
+    def is_overdue(self, service: str) -> bool:
+        """Whether the trace has been silent far longer than the service's finished runs were."""
 
     def has_arrived(self, trace_id: bytes) -> bool: ...
 
@@ -43,8 +57,7 @@ class Report(Struct, gc=False):
     entries: list[KeyedEntry] = []
     # Tool spans here that a run in another trace reports as detached.
     detached: list[bytes] = []
-    # Services that showed an agent or a tool span.
-    instrumented: set[str] = set()
+    shown: set[Shown] = set()
     # Spans that cover a call of another run by name and time, and those runs.
     interdependent: list[bytes] = []
     # Whether a local root or an agent span heads every span that has arrived.
@@ -71,19 +84,32 @@ class CheckContext:
         self.report = Report()
         # The search in other traces, once a run has needed it.
         self.search: Any = None
+        # When model spans that have not arrived logged their answers.
+        self.unplaced_logs: list[int] = []
+        self.logged: set[bytes] = set()
+        self._declared: set[str] | None = None
         # Whether any span links to another trace.
         self.linked = False
         # Different thresholds in one trace mean that a sampler may have left holes in it.
         self.sampled = False
         # A span that lost attributes may be a tool span that lost its marks.
         self.stripped = False
+        self.repeated = False
         threshold = ""
         for span in tree.spans.values():
             if span.threshold:
                 self.sampled |= threshold not in ("", span.threshold)
                 threshold = span.threshold
-            if span.traits & DROPPED and span.role == OTHER:
-                self.stripped = True
+            if span.traits & (DROPPED | REPEATED):
+                self.stripped |= bool(span.traits & DROPPED) and span.role == OTHER
+                self.repeated |= bool(span.traits & REPEATED)
+
+    def declared_ids(self) -> set[str]:
+        """Return the ids of the calls that any model span of the trace asked for."""
+        if self._declared is None:
+            outputs = (s.output for s in self.tree.spans.values() if s.role == MODEL)
+            self._declared = {call.id for output in outputs if output for call in output.calls}
+        return self._declared
 
     def doubt(self, span: SpanSummary) -> str:
         """Return why a span's absence within this one would prove nothing, if there is a reason."""

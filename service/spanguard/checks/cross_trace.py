@@ -78,7 +78,10 @@ class Search:
         # A resource that names no instance may be many processes. An equal id makes up for that,
         # unless it is only the tool's name and a counter.
         call_id = call.id if call and not is_unique(call.id) and call.name not in call.id else ""
-        if not origin.instance and not call_id:
+        # So does a span that fills a pause in which tools are known to have run.
+        turn = expected.turn
+        asked = call is None and turn is not None and bool(turn.traits & ASKED)
+        if not origin.instance and not call_id and not asked:
             return None
         since, until = expected.since - self._policy.early_tolerance, expected.closes
         fitting = [
@@ -87,7 +90,7 @@ class Search:
                 index_keys.during(origin.process, since, until), _MAX_CANDIDATES
             )
             if since <= span.start <= until
-            and (origin.instance or span.call_id == call_id)
+            and (origin.instance or (_fills(expected, span) if asked else span.call_id == call_id))
             and _may_be(expected, span)
             and _explains(expected, span)
         ]
@@ -147,6 +150,14 @@ def _explains(expected: ExpectedCall, span: UnmatchedToolSpan) -> bool:
     return (span.end - span.start) * 4 >= expected.closes - expected.opens
 
 
+def _fills(expected: ExpectedCall, span: UnmatchedToolSpan) -> bool:
+    pause = expected.closes - expected.opens
+    inside = expected.opens <= span.start and span.end <= expected.closes
+    took = span.end - span.start
+    adjoins = min(span.start - expected.opens, expected.closes - span.end) * 8 <= took
+    return inside and (expected.fit is not None or adjoins or took * 2 >= pause)
+
+
 def links_above(context: CheckContext, span: SpanSummary) -> set[bytes]:
     return (
         {link for s in context.tree.lineage(span) for link in s.links} if context.linked else set()
@@ -164,7 +175,7 @@ def offer(
     keys = [index_keys.in_trace(trace_id), *map(index_keys.linking_to, links)]
     if is_unique(tool.call_id):
         keys.append(index_keys.by_call(tool.call_id))
-    if by_time and (tool.origin.instance or tool.call_id):
+    if by_time:
         keys += index_keys.at(tool.origin.process, tool.start)
     entries += [(key, span) for key in keys]
     if len(links) == 1:

@@ -31,9 +31,11 @@ def _outside(context: CheckContext, calls: RunCalls) -> list[SpanSummary]:
 
 def verify(context: CheckContext, calls: RunCalls) -> str:
     run, span = calls.run, calls.run.span
-    # A plain parent of bare model spans has promised nothing about them.
-    if run.headless or not span.start or not span.end or (span.role == OTHER and not run.tools):
+    if run.headless or not span.start or not span.end:
         return "unseen"
+    # A plain parent of bare model spans has promised nothing about them.
+    if span.role == OTHER and not run.tools:
+        return "n/a"
     return "fails" if _outside(context, calls) else "holds"
 
 

@@ -5,14 +5,22 @@ finds one enters a claim, so that the fault is reported once. Whoever looked und
 again when its entries change, which makes the result independent of the order of arrival.
 """
 
+from collections.abc import Iterable
 from typing import Final
 
 from msgspec import Struct
+
+from spanguard.model.spans import AGENT, MODEL, TOOL, SpanSummary
 
 # A span is filed under its start in buckets of each of these sizes, as powers of two in
 # nanoseconds: from a quarter of a second to over an hour. A search uses the smallest that suits.
 _BUCKET_SIZES: Final = (28, 33, 38, 42)
 _MAX_BUCKETS: Final = 4
+
+# What a service may have shown: an agent or a tool span, and a model or tool span that is a root.
+# These are part of the spool's format.
+INSTRUMENTED: Final = b"s"
+LONE_SPANS: Final = b"o"
 
 
 class UnmatchedToolSpan(Struct, frozen=True, array_like=True, gc=False, tag=0):
@@ -50,12 +58,38 @@ class LinkTarget(Struct, frozen=True, array_like=True, gc=False, tag=3):
     span: UnmatchedToolSpan
 
 
-IndexEntry = UnmatchedToolSpan | Claim | TracePart | LinkTarget
+class LoneModelSpan(Struct, frozen=True, array_like=True, gc=False, tag=4):
+    """A model span that is the root of its trace."""
+
+    trace_id: bytes
+    span_id: bytes
+    start: int
+    end: int
+    conversation: str
+
+
+IndexEntry = UnmatchedToolSpan | Claim | TracePart | LinkTarget | LoneModelSpan
 KeyedEntry = tuple[bytes, IndexEntry]
+Shown = tuple[str, bytes]
+
+
+def shown_by(spans: Iterable[SpanSummary]) -> set[Shown]:
+    shown = set()
+    for span in spans:
+        if span.role == TOOL or span.role == AGENT:
+            shown.add((span.origin.service, INSTRUMENTED))
+        if span.role >= MODEL and not span.parent:
+            # No service has the empty name, which stands for any.
+            shown |= {(span.origin.service, LONE_SPANS), ("", LONE_SPANS)}
+    return shown
 
 
 def by_call(call_id: str) -> bytes:
     return b"i" + call_id.encode()
+
+
+def asking_for(call_id: str) -> bytes:
+    return b"m" + call_id.encode()
 
 
 def in_trace(trace_id: bytes) -> bytes:
@@ -74,20 +108,20 @@ def parts_of(trace_id: bytes) -> bytes:
     return b"r" + trace_id
 
 
-def _bucket(process: bytes, size: int, number: int) -> bytes:
-    return b"p%b%d.%d" % (process, size, number)
+def _bucket(process: bytes, size: int, number: int, models: bool) -> bytes:
+    return b"%b%b%d.%d" % (b"n" if models else b"p", process, size, number)
 
 
-def at(process: bytes, time: int) -> list[bytes]:
-    return [_bucket(process, size, time >> size) for size in _BUCKET_SIZES]
+def at(process: bytes, time: int, *, models: bool = False) -> list[bytes]:
+    return [_bucket(process, size, time >> size, models) for size in _BUCKET_SIZES]
 
 
-def during(process: bytes, start: int, end: int) -> list[bytes]:
+def during(process: bytes, start: int, end: int, *, models: bool = False) -> list[bytes]:
     for size in _BUCKET_SIZES:
         if (end >> size) - (start >> size) < _MAX_BUCKETS:
             break
     numbers = range(start >> size, (end >> size) + 1)[:_MAX_BUCKETS]
-    return [_bucket(process, size, number) for number in numbers]
+    return [_bucket(process, size, number, models) for number in numbers]
 
 
 def claims_on(trace_id: bytes, span_id: bytes = b"") -> bytes:

@@ -1,13 +1,22 @@
 """What is true of every whole run.
 
-`verify` is cheap, and says "holds", "fails" or "unseen". Only a failure is diagnosed, which raises
-the findings and has the last word, since it may find an innocent explanation.
+`verify` is cheap, and says "holds", "fails", "unseen" or, where the run claims nothing, "n/a".
+Only a failure is diagnosed, which raises the findings and has the last word, since it may find an
+innocent explanation.
 """
 
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
-from spanguard.checks import accounting, enclosure, missing_calls, placement
+from spanguard.checks import (
+    accounting,
+    durations,
+    enclosure,
+    membership,
+    missing_calls,
+    missing_turns,
+    placement,
+)
 from spanguard.checks.calls import RunCalls
 from spanguard.checks.context import CheckContext
 
@@ -27,12 +36,22 @@ def _verify_calls(context: CheckContext, calls: RunCalls) -> str:
 
 
 INVARIANTS: Final = (
+    # This comes first, since a lost turn's calls are judged with the others.
+    Invariant(
+        "turns", "Every model call has its span.", missing_turns.verify, missing_turns.diagnose
+    ),
     Invariant("calls", "Every call has its span.", _verify_calls, missing_calls.diagnose),
     Invariant(
         "enclosure",
         "Tool and model spans lie within the run.",
         enclosure.verify,
         enclosure.diagnose,
+    ),
+    Invariant(
+        "durations", "Each span lasts as long as its work.", durations.verify, durations.diagnose
+    ),
+    Invariant(
+        "membership", "Each span hangs where it belongs.", membership.verify, membership.diagnose
     ),
     Invariant(
         "once",

@@ -25,13 +25,15 @@ def between_tools(run: Run, turn: Turn, min_tool_time: int) -> list[ExpectedCall
     found, slack = [], min_tool_time // 2
     tools = sorted(turn.tools, key=by_start)
     free_from = tools[0].end
+    if (first := tools[0].start) - turn.opens >= min_tool_time:
+        found.append(Fit(turn.opens, first, first - slack, first))
     for start, end in [*((tool.start, tool.end) for tool in tools), (turn.closes, 0)]:
         if start - free_from >= min_tool_time:
             found.append(Fit(turn.opens, free_from + slack, start - slack, start))
+            found.append(Fit(free_from, free_from + slack // 2, free_from, start))
         free_from = max(free_from, end)
     if turn.output is not None:
         # The list of calls is cut short, so one more may have been dispatched with the first.
-        first = tools[0].start
         found.append(Fit(first - slack // 2, first + slack // 2, first, turn.closes))
     return [ExpectedCall(Source.PAUSE, run, turn, fit=fit) for fit in found]
 

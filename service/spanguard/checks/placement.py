@@ -27,16 +27,39 @@ def check_parents(context: CheckContext, final: bool) -> None:
     """Report each missing parent once, on the first GenAI span that it leaves hanging."""
     reported = set()
     first_run = min((run.span.start for run in context.tree.runs), default=2**64)
-    for span in sorted(context.tree.holes, key=by_start):
+    pieces = (span for run in context.tree.unclosed for span in run.models + run.tools)
+    open_runs = {above.parent for span in pieces for above in context.tree.lineage(span)}
+    # A run that has taken pieces in gets its verdict only once their parents are given up on.
+    adopters = {
+        above.id: run
+        for run in context.tree.runs
+        for span in (run.models + run.tools if run.adopted else ())
+        for above in context.tree.lineage(span)
+    }
+    for hole in sorted(context.tree.holes, key=by_start):
+        span = hole if hole.role != OTHER else _first_genai_below(context, hole)
         genai = span.role != OTHER and not span.traits & BACKFILLED
         # Until a run and a root around it have both ended, the parent may still be open.
         rooted = context.tree.rooted.get(span.origin.process, -1)
         overdue = final or (first_run <= span.start and span.end <= rooted)
-        if genai and overdue and span.parent not in reported and not context.doubt(span):
-            reported.add(span.parent)
-            message = f"{describe(span)} has a parent, {span.parent.hex()}, that never arrived."
-            evidence = {"missing_span_id": span.parent.hex()}
-            context.find(kinds.PARENT_MISSING, span, None, message, evidence)
+        if genai and not overdue and hole.parent in open_runs:
+            overdue = context.lookups.is_overdue(span.origin.service)
+        if genai and overdue and hole.parent not in reported and not context.doubt(span):
+            reported.add(hole.parent)
+            relation = "a parent" if span is hole else "an ancestor"
+            message = f"{describe(span)} has {relation}, {hole.parent.hex()}, that never arrived."
+            evidence = {"missing_span_id": hole.parent.hex()}
+            context.find(kinds.PARENT_MISSING, span, adopters.get(span.id), message, evidence)
+
+
+def _first_genai_below(context: CheckContext, top: SpanSummary) -> SpanSummary:
+    """Return `top` itself if there is none."""
+    spans = [top]
+    for span in spans:
+        if span.role != OTHER:
+            return span
+        spans += sorted(context.tree.children.get(span.id, ()), key=by_start)
+    return top
 
 
 def check_siblings(
@@ -60,7 +83,12 @@ def check_siblings(
         asked = {expected.span.id for expected in calls.open if expected.span is not None}
         nearby = beside[max(0, after - _NEARBY) : after]
         overlapping = [s for s in nearby if s.end > agent.start + tolerance or s.id in asked]
-        models = [span for span in overlapping if span.role == MODEL]
+        # An agent span that is written after the fact starts as its model span ends.
+        just_before = agent.start - context.policy.clock_skew
+        around = beside[max(0, after - _NEARBY) : after + _NEARBY]
+        models = [
+            s for s in around if s.role == MODEL and s.start < agent.end and s.end > just_before
+        ]
         if models and agent.id not in tree.children and not context.doubt(agent):
             message = f"The agent span is empty while {len(models)} model span(s) run beside it."
             context.find(

@@ -1,4 +1,4 @@
-"""The tables that decide about a call without a span, and about a tool span without a run.
+"""The tables that decide about a call or a turn without a span, and a tool span without a run.
 
 The first row whose `when` holds decides. Its id is the finding's `evidence.rule`, and its
 explanation ends the finding's message. The reference and `check --explain` quote the rows, and a
@@ -115,8 +115,8 @@ LOSS_RULES: Final[tuple[Rule[CallEvidence], ...]] = (
          lambda e: e.excuse == "unknown_tool" and not e.answered,
          _C(excuse="unknown_tool", result=COMPLAINED)),
     Rule("handed_off", "exempt", "it is a handoff",
-         lambda e: e.name_suggests == "handoff" and not e.answered,
-         _C(name_suggests="handoff", had_time=False)),
+         lambda e: e.name_suggests == "known_handoff"
+         or (e.name_suggests == "handoff" and e.left_open), _C(name_suggests="known_handoff")),
     Rule("output_tool", "exempt", "it only carries the run's structured output",
          lambda e: e.name_suggests == "output" and e.result is None,
          _C(name_suggests="output", result=None)),
@@ -167,6 +167,61 @@ LOSS_RULES: Final[tuple[Rule[CallEvidence], ...]] = (
          lambda e: e.result in (None, WITHHELD), _C(result=WITHHELD)),
     Rule("result_returned", "lost", "its result went back to the model",
          lambda e: True, _C()),
+)
+# fmt: on
+
+
+class TurnEvidence(Struct, frozen=True, kw_only=True):
+    """What is known of a stretch of a run that is long enough to hide a model call."""
+
+    # Whether a log record from then holds the answer of a span that never came.
+    logged: bool = False
+    # Whether a call that no recorded output asked for has a result or a span after it.
+    unasked: bool = False
+    has_tool_span: bool = False
+    # Whether a run in another trace asked for that call.
+    asked_elsewhere: bool = False
+    # Whether the stretch opens the run, and whether the run's input ends in the user's words.
+    is_first: bool = False
+    began_afresh: bool = False
+    # Whether the turn before asked for tools, and the conversation goes on from there or ends.
+    follows_a_call: bool = False
+    pending: bool = False
+    empty_step: bool = False
+    more_tokens: bool = False
+    # Whether the run's tokens, steps or log records leave no room for another model call, or the
+    # run was given no prompt.
+    accounted_for: bool = False
+
+
+_M: Final = TurnEvidence
+# fmt: off
+TURN_RULES: Final[tuple[Rule[TurnEvidence], ...]] = (
+    Rule("logged_answer", "lost", "a log record holds its answer",
+         lambda e: e.logged, _M(logged=True)),
+    Rule("earlier_run", "healthy", "a run in another trace asked for the call",
+         lambda e: e.asked_elsewhere, _M(unasked=True, asked_elsewhere=True)),
+    Rule("turn_in_later_prompt", "lost", "a later prompt has a turn between two that are recorded",
+         lambda e: e.unasked and e.follows_a_call, _M(unasked=True, follows_a_call=True)),
+    Rule("call_after_prompt", "lost", "a call that nothing asked for follows the run's own prompt",
+         lambda e: e.unasked and e.is_first and e.began_afresh and e.has_tool_span,
+         _M(unasked=True, is_first=True, began_afresh=True, has_tool_span=True)),
+    Rule("call_and_tokens", "lost", "nothing asked for a call, and the run counts more tokens",
+         lambda e: e.unasked and e.more_tokens, _M(unasked=True, more_tokens=True)),
+    Rule("empty_model_step", "lost", "the step that makes model calls ran, and holds none",
+         lambda e: e.empty_step, _M(pending=True, empty_step=True)),
+    Rule("tokens_beyond", "suspected", "the run counts more tokens, and has time unaccounted for",
+         lambda e: e.more_tokens, _M(more_tokens=True)),
+    # A run that is handed another's conversation looks the same.
+    Rule("result_after_prompt", "suspected", "a result that nothing asked for follows its prompt",
+         lambda e: e.unasked and e.is_first and e.began_afresh,
+         _M(unasked=True, is_first=True, began_afresh=True)),
+    # A run that resumes an earlier one's calls starts on them at once.
+    Rule("stretch_before_call", "suspected", "a tool that nothing asked for ran after a stretch",
+         lambda e: e.unasked and e.has_tool_span and e.is_first and not e.accounted_for,
+         _M(unasked=True, has_tool_span=True, is_first=True)),
+    Rule("history", "healthy", "any calls are an earlier run's",
+         lambda e: True, _M(unasked=True, is_first=True)),
 )
 # fmt: on
 

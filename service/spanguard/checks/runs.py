@@ -1,11 +1,13 @@
 """Finds the runs in a trace, and what belongs to each. Linear in the number of spans."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from operator import attrgetter
 
 from spanguard.model.spans import (
     AGENT,
+    ARCHIVED_BELOW,
+    BACKFILLED,
     MODEL,
     OTHER,
     REMOTE_PARENT,
@@ -17,6 +19,8 @@ from spanguard.model.spans import (
 by_start = attrgetter("start", "id")
 _start = attrgetter("start")
 _MAX_DEPTH = 64
+# JavaScript's spans start on whole milliseconds.
+_ROUNDING = 2_000_000
 
 
 class Run:
@@ -28,6 +32,8 @@ class Run:
         self.closed = closed
         # Whether `span` only stands in for a run's span that never came.
         self.headless = False
+        # Whether it has members that hang from a span that never came.
+        self.adopted = False
         self.models: list[SpanSummary] = []
         self.tools: list[SpanSummary] = []
         # Tool and model spans inside one of `tools`.
@@ -36,6 +42,13 @@ class Run:
         self.nested: dict[bytes, SpanSummary] = {}
         # Runs below this one, and whether a tool span is in between.
         self.subruns: list[tuple[Run, bool]] = []
+
+    def take(self, piece: "Run") -> None:
+        self.models += piece.models
+        self.tools += piece.tools
+        self.inner += piece.inner
+        self.nested |= piece.nested
+        self.subruns += piece.subruns
 
     @property
     def subagents(self) -> list[SpanSummary]:
@@ -64,6 +77,8 @@ class Tree:
         self.runless_tools: list[SpanSummary] = []
         # Tool spans whose run is not known: they may cover a call, and are blamed for nothing.
         self.loose: list[SpanSummary] = []
+        # What has come of runs whose own span has not.
+        self.unclosed: list[Run] = []
         self._childless: dict[tuple[bytes, str], list[SpanSummary]] | None = None
         children = self.children
         tops = []
@@ -88,7 +103,7 @@ class Tree:
             reached = {span.id for span in seen}
             self.loose += [f for f in spans.values() if f.role == TOOL and f.id not in reached]
         if fragments:
-            self._gather(fragments, final)
+            self._gather(self._adopt(fragments, final), final)
         for run in self.runs:
             if run.inner:
                 self._split_loops(run)
@@ -100,6 +115,15 @@ class Tree:
             if span.parent not in self.spans:
                 return
             span = self.spans[span.parent]
+
+    def plain_work(self, run: Run) -> list[SpanSummary]:
+        """Return the plain spans beside a run's members, such as queries and requests."""
+        members = *run.models, *run.tools, *(below.span for below, _ in run.subruns)
+        holding = {span.id for member in members for span in self.lineage(member)}
+        parents = {run.span.id, *(member.parent for member in members)}
+        parents -= {member.id for member in members}
+        beside = (span for parent in parents for span in self.children.get(parent, ()))
+        return [span for span in beside if span.role == OTHER and span.id not in holding]
 
     def childless(self, parent: bytes, name: str, since: int, until: int) -> list[SpanSummary]:
         """Return a parent's empty children of one name that start between two times."""
@@ -175,6 +199,28 @@ class Tree:
             top = below[0]
         return top
 
+    def _adopt(self, fragments: list[Run], final: bool) -> list[Run]:
+        """Give a run the pieces of single turns that lie within it. Return the other pieces."""
+        runs, others = sorted(self.runs, key=lambda run: by_start(run.span)), []
+        for piece in fragments:
+            top, process = piece.span, piece.span.origin.process
+            after = bisect_right(runs, top.start + _ROUNDING, key=lambda run: run.span.start)
+            around = [
+                run
+                for run in runs[max(0, after - _MAX_DEPTH) : after]
+                if run.span.end + _ROUNDING >= top.end and run.span.origin.process == process
+            ]
+            # Until a root around it has ended, it may be a piece of a run that is still open.
+            over = final or top.end <= self.rooted.get(process, -1)
+            # In a run that holds others, it may as well be a piece of one more of those.
+            holds_runs = around and (around[-1].subruns or around[-1].span.traits & ARCHIVED_BELOW)
+            if around and over and len(piece.models) < 2 and (final or not holds_runs):
+                around[-1].take(piece)
+                around[-1].adopted = True
+            else:
+                others.append(piece)
+        return others
+
     def _gather(self, fragments: list[Run], final: bool) -> None:
         """Take the pieces under missing parents for one run per process, once no more will come."""
         gathered: dict[bytes, Run] = {}
@@ -182,14 +228,11 @@ class Tree:
             whole = gathered.setdefault(piece.span.origin.process, piece)
             if whole is not piece:
                 whole.headless = True
-                whole.models += piece.models
-                whole.tools += piece.tools
-                whole.inner += piece.inner
-                whole.nested |= piece.nested
-                whole.subruns += piece.subruns
+                whole.take(piece)
         for run in gathered.values():
+            if run.models or any(not tool.traits & BACKFILLED for tool in run.tools):
+                self.unclosed.append(run)
             if final and run.models:
-                run.closed = True
                 self.runs.append(run)
             else:
                 self.loose += run.tools + [span for span in run.inner if span.role == TOOL]

@@ -16,6 +16,7 @@ from spanguard.model.spans import (
     FAILED,
     FINISHED,
     MODEL,
+    NESTS_TURNS,
     Call,
     Messages,
     SpanSummary,
@@ -34,6 +35,8 @@ class Turn:
         self.closes = span.end
         self.next: Turn | None = None
         self.tools: list[SpanSummary] = []
+        # Whether a model call that has no span came next.
+        self.followed = False
 
     def absorb(self, other: SpanSummary) -> None:
         """Take what this turn lacks from another span for the same model call."""
@@ -70,7 +73,9 @@ class Turn:
         # a pause and another model call is sign enough; in a chain it is just the next step.
         loops = run.span.role == AGENT or (bool(run.agent) and not self.traits & FINISHED)
         goes_on = self.next is not None or (run.span.role == AGENT and not self.traits & FINISHED)
-        paused = self.closes - self.opens >= min_tool_time
+        # An agent takes a moment to wind up after its last answer, unless it was stopped.
+        ends_well = self.next is None and not run.span.traits & FAILED
+        paused = self.closes - self.opens >= min_tool_time * (10 if ends_well else 1)
         return loops and goes_on and paused and not self.traits & FAILED
 
 
@@ -81,7 +86,11 @@ def turns_of(
     found = [*map(Turn, sorted(run.models, key=by_start))]
     turns: list[Turn] = []
     for turn in _collapse(found, run) if run.nested else found:
-        if turns and turn.span.start < turns[-1].span.end and _same_call(turns[-1].span, turn.span):
+        last = turns[-1].span if turns else None
+        if last and last.traits & NESTS_TURNS and turn.span.parent == last.id:
+            turns[-1].traits |= ASKED
+            turns[-1].opens, turns[-1].next = last.start, turn
+        elif last and turn.span.start < last.end and same_call(last, turn.span):
             duplicates.append((turn.span, turns[-1].span))
             turns[-1].absorb(turn.span)
             continue
@@ -102,10 +111,14 @@ def _same_tokens(one: SpanSummary, other: SpanSummary) -> bool:
     return 0 < one.tokens_in == other.tokens_in and one.tokens_out == other.tokens_out
 
 
-def _same_call(one: SpanSummary, other: SpanSummary) -> bool:
+def same_call(one: SpanSummary, other: SpanSummary) -> bool:
     """For model spans that overlap and are not nested. Parallel calls can have equal tokens."""
     ids, others = ([call.id for call in s.output.calls] if s.output else [] for s in (one, other))
     same_calls = ids == others and any(ids)
+    if one.response_id and one.response_id == other.response_id:
+        # Stand-in servers give every response the same id.
+        if is_unique(one.response_id) or one.origin.scope != other.origin.scope:
+            return True
     if coincide(one, other) or one.origin.scope != other.origin.scope:
         return same_calls or _same_tokens(one, other)
     return same_calls and any(map(is_unique, ids))
@@ -117,9 +130,9 @@ def _link(run: Run, turns: list[Turn], tolerance: int) -> None:
     for number, turn in enumerate(turns, 1):
         # Model calls that overlap this one are another branch, not its continuation.
         number = bisect_right(starts, turn.span.end - tolerance, number)
-        if number < len(turns):
-            turn.next = turns[number]
-            turn.closes = starts[number]
+        if turn.next is not None or number < len(turns):
+            turn.next = turn.next or turns[number]
+            turn.closes = turn.next.span.start
         else:
             turn.closes = max(run.span.end, turn.span.end)
     for tool in run.tools:
@@ -131,12 +144,12 @@ def _collapse(turns: list[Turn], run: Run) -> list[Turn]:
     """Keep the innermost model spans. A span that wraps exactly one lends it what it lacks."""
     wrapped: dict[bytes, int] = {}
     for turn in turns:
-        if (outer := run.nested.get(turn.span.id)) is not None:
+        if (outer := run.nested.get(turn.span.id)) and not outer.traits & NESTS_TURNS:
             wrapped[outer.id] = wrapped.get(outer.id, 0) + 1
     innermost = [turn for turn in turns if turn.span.id not in wrapped]
     for turn in innermost:
         outer = run.nested.get(turn.span.id)
-        while outer is not None and outer.role == MODEL and wrapped[outer.id] == 1:
+        while outer is not None and outer.role == MODEL and wrapped.get(outer.id) == 1:
             turn.absorb(outer)
             outer = run.nested.get(outer.id)
     return innermost
@@ -161,6 +174,8 @@ class Source(Enum):
     APPROVED = auto()
     # Its result opens the run's first prompt, after a pause.
     RESUMED = auto()
+    # A model call that has no span asked for it.
+    LOST_TURN = auto()
     # These have no call on record: a turn that seems to have asked for tools, a step that a
     # framework opened for a call, and a stretch between a turn's tool spans.
     UNSEEN_TURN = auto()

@@ -7,6 +7,7 @@ import os
 import sqlite3
 import stat
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, nullcontext
 from typing import cast
@@ -23,6 +24,7 @@ from spanguard.settings.load import load
 
 # Below this size, reading is over before a progress bar could be read.
 _LONG_INPUT = 8 * 2**20
+_MAX_SCOPES = 20
 
 
 def _size(name: str) -> int | None:
@@ -71,7 +73,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise CommandError(printable(str(error))) from None
     except sqlite3.OperationalError as error:
         raise CommandError(f"cannot sort the spans in the temporary folder: {error}") from None
-    return 1 if summary.severities["error"] else 0
+    return 1 if summary.severities["error"] else 0 if summary.verdicts.total() else 3
 
 
 def _explanation(trace_id: bytes, verdict: Verdict) -> bytes:
@@ -94,7 +96,11 @@ def _print_json(checker: BatchChecker, explained: bool) -> Summary:
             separator = b",\n"
         runs += [_explanation(trace_id, verdict) for verdict in judged.verdicts if explained]
     write(b'],\n"runs": [%b' % b",\n".join(runs) if explained else b"")
-    totals = {"spans": checker.spans, "traces": checker.traces} | summary.as_json()
+    totals = {"spans": checker.spans, "traces": checker.traces, **summary.as_json()}
+    totals["scopes"] = [
+        {"service": k[0], "scope": k[1], "spans": n, "unrecognised": checker.unrecognised[k]}
+        for k, n in sorted(checker.scopes.items())
+    ]
     write(b'],\n"summary": %b}\n' % msgspec.json.encode(totals))
     return summary
 
@@ -124,4 +130,15 @@ def _print_text(checker: BatchChecker, explained: bool) -> Summary:
         print(f"\nCoverage of {printable(service)}: {shares}")
         for line in coverage.advice():
             print(f"  {line}")
+    if not summary.verdicts.total():
+        _print_scopes("No agent run was found. The spans came from:", checker.scopes)
+    if checker.unrecognised:
+        _print_scopes("These spans look like an LLM's, but match no dialect:", checker.unrecognised)
     return summary
+
+
+def _print_scopes(heading: str, scopes: Counter[tuple[str, str]]) -> None:
+    print(f"\n{heading}")
+    for (service, scope), spans in scopes.most_common(_MAX_SCOPES):
+        print(f"  {printable(service)}, scope {printable(scope) or '(unnamed)'}: {spans} span(s)")
+    print("  In-house spans can be described under `dialects` in the --config file.")

@@ -41,7 +41,9 @@ def _parser() -> argparse.ArgumentParser:
 
     add_flags(command("serve", "Receive OTLP, check agent runs, and forward it all."), Settings)
 
-    check = command("check", "Judge captured traces. Exits 0 if clean, 1 on errors, 2 if unusable.")
+    check = command(
+        "check", "Judge captured traces. Exits 1 on errors, 2 if unusable, 3 on no run."
+    )
     check.add_argument(
         "files",
         nargs="+",

@@ -1,9 +1,10 @@
 """Judges traces that are all at hand and complete, so that nothing is waited for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 from spanguard.checks.context import Report
+from spanguard.checks.index_keys import shown_by
 from spanguard.checks.judge import judge
 from spanguard.detector.events import Decisions
 from spanguard.detector.lookups import Sources, TraceLookups
@@ -19,6 +20,9 @@ class CompleteTraces(Protocol):
     def __contains__(self, trace_id: bytes) -> bool:
         """Whether a trace of any sort is in the input."""
 
+    def samples(self) -> Iterable[SpanSummary]:
+        """Return, for each service, a root and another span of each role."""
+
     def read(self, trace_id: bytes) -> tuple[dict[bytes, SpanSummary], list[LogEvidence]]: ...
 
 
@@ -26,6 +30,8 @@ def judge_all(
     traces: CompleteTraces, policy: Policy, sources: Sources, explain: bool
 ) -> Iterator[tuple[bytes, Decisions]]:
     index, sources = sources.known, sources._replace(has_arrived=traces.__contains__)
+
+    index.learn("", shown_by(traces.samples()), ())
 
     def judged(trace_id: bytes) -> tuple[Report, Decisions, bool]:
         spans, logs = traces.read(trace_id)
@@ -38,7 +44,7 @@ def judge_all(
     for trace_id in traces:
         report, decisions, subscribed = judged(trace_id)
         index.add("", report.entries)
-        index.learn("", report.instrumented, report.verdicts)
+        index.learn("", report.shown, report.verdicts)
         if subscribed or any(verdict.toolless for verdict in report.verdicts):
             deferred += trace_id
         else:

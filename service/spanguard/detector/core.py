@@ -6,18 +6,20 @@ from typing import Any, Final, NamedTuple
 
 import msgspec
 
+from spanguard.checks.index_keys import INSTRUMENTED
 from spanguard.detector import batch
 from spanguard.detector.evaluator import Evaluator
 from spanguard.detector.events import Decisions, Events, SpanGroup
 from spanguard.detector.fleet.member import Member
 from spanguard.detector.fleet.messages import SyncReply, SyncRequest
 from spanguard.detector.gaps import Gap
-from spanguard.detector.index import GENAI_SPANS, INSTRUMENTED, Baseline
+from spanguard.detector.index import GENAI_SPANS, Baseline
 from spanguard.detector.seen import SeenTraceFilter, Slots
 from spanguard.detector.state import TraceState
 from spanguard.detector.state_store import Pages, StatePage
 from spanguard.detector.subscriptions import Subscription
 from spanguard.detector.window import Waits, Window
+from spanguard.dialects.described import dialects_of
 from spanguard.dialects.logs import evidence_in
 from spanguard.dialects.reader import end_of, reader_for
 from spanguard.model.policy import Policy, Rule
@@ -94,6 +96,7 @@ class Detector:
         )
         self._window: Window = Window(waits, self._evaluator)
         self._waits = waits
+        self._described = dialects_of(policy.dialects)
         self._from_start = from_start
         self._wall_clock = wall_clock
         self._baselines_saved_at = now
@@ -104,7 +107,7 @@ class Detector:
     def add_spans(self, scopes: list[ScopeSpans], tenant: Tenant, ref: object, now: float) -> None:
         """`ref` comes back with the spans when they are released."""
         for scope in scopes:
-            reader = reader_for(scope)
+            reader = reader_for(scope, self._described)
             if reader.dialects and not self._from_start:
                 self._note_service(tenant.name, reader.origin.service, scope, now)
             self._window.admit(scope, SpanGroup(reader, tenant, ref, now), now)

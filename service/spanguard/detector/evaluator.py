@@ -56,6 +56,7 @@ class Evaluator:
             lambda key: in_window(key) or key in store.index or seen.surely_has(key),
             remember * 1e9,
             (remember + seen.lasts) * 1e9,
+            4 * grace,
         )
         self._grace = grace
         self._remember = remember
@@ -94,6 +95,7 @@ class Evaluator:
         final = now >= state.last + self._remember
         self.gaps.apply(tenant, state)
         lookups = TraceLookups(self.sources, key[:16], tenant, state)
+        lookups.now = now
         if member is not None:
             lookups.incomplete_reason = member.incomplete_reason(
                 key, state, lookups, now, final=final
@@ -111,7 +113,7 @@ class Evaluator:
         state.judged = now
         if decisions.raised or decisions.resolved:
             decisions.spans = dict(state.spans)
-        self.index.learn(tenant, report.instrumented, decisions.verdicts)
+        self.index.learn(tenant, report.shown, decisions.verdicts)
         if self.subscriptions.by_key:
             # A run that links here has been waiting to see whether this trace would come.
             if (
@@ -121,7 +123,7 @@ class Evaluator:
                     self.index.changed_keys.add(arrival)
         due = decisions.next_due
         if report.unfinished:
-            due = min(due, state.last + self._remember)
+            due = min(due, state.last + self._remember, lookups.overdue_at)
         elif not report.whole:
             self.seen.mark([key])
         if not state.archived and len(report.verdicts) < archive.MIN_RUNS:

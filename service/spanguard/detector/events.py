@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from spanguard.dialects.reader import SpanReader
 from spanguard.model.findings import Finding, Verdict
-from spanguard.model.spans import SpanSummary
+from spanguard.model.spans import Origin, SpanSummary
 from spanguard.otlp.tenants import Tenant
 
 
@@ -44,5 +44,7 @@ class Decisions(Struct, gc=False):
 class Events(Struct):
     releases: list[Release] = []
     decisions: list[Decisions] = []
+    # For each span that looks like an LLM's and matches no dialect, who emitted it.
+    unrecognised: list[Origin] = []
     # Exceptions in a dialect or a check.
     failures: int = 0

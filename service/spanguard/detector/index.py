@@ -6,17 +6,17 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Final
 
-from spanguard.checks.index_keys import IndexEntry, KeyedEntry
+from spanguard.checks.index_keys import IndexEntry, KeyedEntry, Shown
 from spanguard.model.findings import Verdict
 
 MIN_SAMPLES: Final = 30
 MAX_SAMPLES: Final = 200
-MAX_BASELINES: Final = 2_000
+MAX_BASELINES: Final = 4_000
 MAX_SERVICES: Final = 40_000
 
-# What a service may have shown. These, and `baseline_key`, are part of the spool's format.
-INSTRUMENTED: Final = b"s"
+# That a service has shown a GenAI span. This and the keys below are part of the spool's format.
 GENAI_SPANS: Final = b"g"
+SILENCES: Final = b"q"
 
 
 def scoped(tenant: str, key: bytes) -> bytes:
@@ -34,7 +34,7 @@ def _service_key(tenant: str, service: str, what: bytes) -> bytes:
 
 
 class Baseline:
-    """Durations of an agent's recent runs without tools."""
+    """Recent durations: of an agent's runs without tools, or of a service's longest silences."""
 
     __slots__ = ("_limit", "_stale", "samples")
 
@@ -104,22 +104,33 @@ class CrossTraceIndex:
             self.unsaved.add(self.services.popitem(last=False)[0])
         return True
 
-    def learn(self, tenant: str, instrumented: Iterable[str], verdicts: Iterable[Verdict]) -> None:
+    def learn(self, tenant: str, shown: Iterable[Shown], verdicts: Iterable[Verdict]) -> None:
         """A run joins its agent's baseline if it visibly used no tool, and nothing is in doubt."""
-        for service in instrumented:
-            self.note_shown(tenant, service, INSTRUMENTED)
+        for service, what in shown:
+            self.note_shown(tenant, service, what)
         for verdict in verdicts:
             span = verdict.span
-            if not verdict.toolless or verdict.reason or not 0 < span.start <= span.end:
-                continue
-            key = scoped(tenant, baseline_key(verdict.service, verdict.agent))
-            baseline = self.baselines.get(key)
-            if baseline is None:
-                baseline = self.baselines[key] = Baseline()
-                if len(self.baselines) > MAX_BASELINES:
-                    self.unsaved.add(self.baselines.popitem(last=False)[0])
-            self.baselines.move_to_end(key)
-            baseline.add(span.end - span.start)
-            self.unsaved.add(key)
-            if len(baseline.samples) == MIN_SAMPLES:
-                self.changed_keys.add(key)
+            if verdict.silence >= 0 and span.start:
+                self._sample(_service_key(tenant, verdict.service, SILENCES), verdict.silence)
+            if verdict.toolless and 0 < span.start <= span.end:
+                key = scoped(tenant, baseline_key(verdict.service, verdict.agent))
+                self._sample(key, span.end - span.start)
+
+    def _sample(self, key: bytes, duration: int) -> None:
+        baseline = self.baselines.get(key)
+        if baseline is None:
+            baseline = self.baselines[key] = Baseline()
+            if len(self.baselines) > MAX_BASELINES:
+                self.unsaved.add(self.baselines.popitem(last=False)[0])
+        self.baselines.move_to_end(key)
+        baseline.add(duration)
+        self.unsaved.add(key)
+        if len(baseline.samples) == MIN_SAMPLES:
+            self.changed_keys.add(key)
+
+    def usual_silence(self, tenant: str, service: str) -> float:
+        """Return how many seconds an open run may be silent. Fewer samples need more margin."""
+        seen = self.baselines.get(_service_key(tenant, service, SILENCES))
+        if seen is None:
+            return math.inf
+        return max(seen.samples) / 1e9 * (3 + MIN_SAMPLES / len(seen.samples))

@@ -1,11 +1,12 @@
 """Answers the checks' questions about what lies beyond one trace, and notes what they asked."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from spanguard.checks.index_keys import IndexEntry
+from spanguard.checks.index_keys import INSTRUMENTED, IndexEntry
 from spanguard.detector.gaps import IngestGaps
-from spanguard.detector.index import INSTRUMENTED, CrossTraceIndex, baseline_key, scoped
+from spanguard.detector.index import CrossTraceIndex, baseline_key, scoped
 from spanguard.detector.state import TraceState
 
 
@@ -17,6 +18,8 @@ class Sources(NamedTuple):
     # For how many nanoseconds of silence a trace is remembered, and known to have been seen.
     remembered: float
     recognised: float
+    # In seconds, the shortest silence after which a run's own span counts as overdue.
+    least_silence: float
 
 
 class TraceLookups:
@@ -29,6 +32,8 @@ class TraceLookups:
         # The keys that were subscribed to, and the cause of the latest gap that was met.
         self.keys: list[bytes] = []
         self.cause = ""
+        # The time of the judgement, and when a run that is still open would be overdue.
+        self.now, self.overdue_at = 0.0, math.inf
         self._sources = sources
         self._state = state
 
@@ -45,10 +50,20 @@ class TraceLookups:
             self.keys.append(key)
         return limit
 
+    def has_shown(self, service: str, what: bytes) -> bool:
+        return self._sources.known.has_shown(self.tenant, service, what)
+
     def is_instrumented(self, service: str) -> bool:
-        if not (shown := self._sources.known.has_shown(self.tenant, service, INSTRUMENTED)):
+        if not (shown := self.has_shown(service, INSTRUMENTED)):
             self.keys.append(INSTRUMENTED + service.encode())
         return shown
+
+    def is_overdue(self, service: str) -> bool:
+        sources = self._sources
+        usual = sources.known.usual_silence(self.tenant, service)
+        if (due := self._state.last + max(usual, sources.least_silence)) > self.now:
+            self.overdue_at = min(self.overdue_at, due)
+        return due <= self.now
 
     def has_arrived(self, trace_id: bytes) -> bool:
         return self._sources.has_arrived(trace_id + self.tenant.encode())

@@ -11,6 +11,8 @@ from spanguard.detector.state import TraceState
 SLOTS_PER_SECOND: Final = 50
 _PRUNE_EVERY: Final = 32
 _PRUNE_ABOVE: Final = 10_000
+# How far back a copy of a span is looked for.
+_NEARBY: Final = 256
 
 
 class Trace(Struct, eq=False, gc=False):
@@ -31,6 +33,13 @@ class Trace(Struct, eq=False, gc=False):
     # Whether it is to be judged although no span has arrived.
     woken: bool = False
     rest_until: float = 0.0
+
+    def has_latest_twice(self) -> bool:
+        """Whether the latest span's request had it before. In another request it is a retry."""
+        ids = self.ids or []
+        last = len(ids) - 1
+        earlier = (n for n in range(max(0, last - _NEARBY), last) if ids[n] == ids[last])
+        return any(self.held[2 * n + 1].ref is self.held[2 * last + 1].ref for n in earlier)
 
 
 class TimerQueue:

@@ -14,13 +14,24 @@ from typing import Final, NamedTuple
 
 from msgspec import structs
 
+from spanguard.checks.index_keys import shown_by
 from spanguard.detector.evaluator import MAX_SPANS, Evaluator
 from spanguard.detector.events import Decisions, Release, SpanGroup
 from spanguard.detector.marks import Marks, marked, marks_for
 from spanguard.detector.state import TraceState, trace_key
 from spanguard.detector.timers import TimerQueue, Trace
 from spanguard.dialects.reader import REMOTE_FLAG
-from spanguard.model.spans import AGENT, MODEL, OTHER, REMOTE_PARENT, TOOL, LogEvidence, SpanSummary
+from spanguard.model.spans import (
+    AGENT,
+    MODEL,
+    OTHER,
+    REMOTE_PARENT,
+    REPEATED,
+    TOOL,
+    UNRECOGNISED,
+    LogEvidence,
+    SpanSummary,
+)
 from spanguard.otlp.tenants import Tenant
 from spanguard.otlp.validation import NO_SPAN, NO_TRACE, ScopeSpans
 
@@ -146,10 +157,15 @@ class Window:
     def _read(self, trace: Trace, raw: bytes, group: SpanGroup, now: float) -> None:
         """Add the latest span to its trace's state, if it or any other is a GenAI span."""
         span, state = self._summary(trace, raw, group), trace.state
+        if span is not None and span.traits & UNRECOGNISED:
+            self.evaluator.events.unrecognised.append(span.origin)
         if state is None and (span is None or span.role != OTHER):
             state = self._open(trace, now, len(trace.held) - 2)
         if span is None or not span.parent or span.traits & REMOTE_PARENT or span.role == AGENT:
             trace.rooted = True
+            if span is not None and span.role >= AGENT:
+                # Whichever of a run and a lone span is judged first must know of the other's like.
+                self.evaluator.index.learn(group.tenant.name, shown_by((span,)), ())
             if state is not None and (span is None or span.role != AGENT):
                 self._maybe_lone_tools.append(trace)
         if trace.rooted and trace.due > now + self._settle + 0.02:
@@ -180,6 +196,10 @@ class Window:
             self._summaries += 1
         elif state.spans[span.id].unread and span.id not in state.stand_ins:
             state.spans[span.id] = span
+        elif trace.has_latest_twice():
+            # What is replayed after a restart may be several requests' spans in one.
+            if trace.last >= self.evaluator.gaps.resumed_at:
+                state.spans[span.id].traits |= REPEATED
 
     def add_logs(
         self, logs: Iterable[tuple[bytes, LogEvidence]], tenant: Tenant, now: float

@@ -14,6 +14,7 @@ from spanguard.model.spans import (
     BACKFILLED,
     MODEL,
     OTHER,
+    PROMPT_ONLY,
     REMOTE_AGENT,
     ROLE_DECIDED,
     SELF_TRUNCATED,
@@ -29,6 +30,7 @@ from spanguard_proto.view_pb2 import Span
 _OPERATION = "gen_ai.operation.name"
 _TOOL_NAME = "gen_ai.tool.name"
 _CALL_ID = "gen_ai.tool.call.id"
+_CONVERSATION = "gen_ai.conversation.id"
 _FINISH = "gen_ai.response.finish_reasons"
 _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion", "completion", "responses")
 _NO_PART_IN_A_RUN = ("create_agent", "embed", "retriev", "rerank", "fetch_response", "memory")
@@ -77,6 +79,8 @@ def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
         role = summary.role = _role_of(name) if len(name := attributes[_OPERATION]) < 256 else STEP
     else:
         role = summary.role = _guess_role(attributes, summary)
+    if _CONVERSATION in attributes:
+        summary.conversation = text(attributes, _CONVERSATION)
     if role == TOOL:
         summary.label = summary.label or text(attributes, _TOOL_NAME)
         summary.call_id = summary.call_id or text(attributes, _CALL_ID)
@@ -95,6 +99,7 @@ def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
         elif role == MODEL:
             summary.traits |= finish_trait(value(attributes, "gen_ai.response.finish_reason"))
     if role == MODEL:
+        summary.response_id = text(attributes, "gen_ai.response.id")
         summary.output = summary.output or read_output(document(attributes, OUTPUT))
     elif role == AGENT:
         _read_agent(span, attributes, summary)
@@ -102,6 +107,8 @@ def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
         summary.label = summary.label or text(attributes, "gen_ai.workflow.name")
     if span.events:
         _read_events(span, summary)
+    if summary.output is None and INPUT in attributes and OUTPUT not in attributes:
+        summary.traits |= PROMPT_ONLY
 
 
 def _read_agent(span: Span, attributes: Attributes, summary: SpanSummary) -> None:

@@ -25,6 +25,7 @@ def evidence_in(body: bytes) -> Iterator[tuple[bytes, LogEvidence]]:
                 if not name.startswith("gen_ai."):
                     continue
                 evidence = LogEvidence(record.span_id)
+                evidence.time = record.time_unix_nano or record.observed_time_unix_nano
                 content = as_json(plain(record.body))
                 add_output(evidence, name, attributes, content)
                 add_input(evidence, name, attributes, content)

@@ -3,17 +3,22 @@
 import re
 from functools import partial
 
-import msgspec
-
 from spanguard.dialects import Dialect
 from spanguard.dialects.parsing.flattened import nodes_under
-from spanguard.dialects.parsing.messages import finish_trait, input_of, output_of
+from spanguard.dialects.parsing.langchain import tool_call_id
+from spanguard.dialects.parsing.messages import (
+    finish_trait,
+    input_of,
+    output_of,
+    read_input,
+    read_output,
+)
 from spanguard.dialects.parsing.offered import vet_calls
 from spanguard.dialects.parsing.values import Attributes, count, document, text, value
 from spanguard.model.spans import (
     AGENT,
+    CACHES_CALLS,
     DROPPED,
-    MAX_NAME,
     MODEL,
     OTHER,
     ROLE_DECIDED,
@@ -31,27 +36,6 @@ _FINISH = "llm.finish_reason"
 _PRIVATE_METHOD = re.compile(r"\._[a-z]")
 
 
-class _LangChain(msgspec.Struct):
-    """LangChain's metadata and tool messages, where its tool spans keep their call id."""
-
-    lc_tool_call_id: str = ""
-    tool_call_id: str = ""
-    data: "_LangChain | None" = None
-
-
-_langchain = msgspec.json.Decoder(_LangChain)
-
-
-def _langchain_call_id(content: bytes | None) -> str:
-    if not content or b"tool_call_id" not in content:
-        return ""
-    try:
-        found = _langchain.decode(content)
-    except (ValueError, RecursionError):
-        return ""
-    return (found.lc_tool_call_id or (found.data or found).tool_call_id)[:MAX_NAME]
-
-
 def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
     kind = value(attributes, _KIND)
     if not isinstance(kind, str):
@@ -61,13 +45,14 @@ def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
     if summary.origin.scope.endswith(".openai_agents") and (role == AGENT or role == STEP):
         # This instrumentation names a span after its agent or workflow, which may be several words.
         summary.label = summary.name if summary.name.count(" ") < 3 else ""
+    if summary.origin.scope.endswith(".crewai"):
+        summary.traits |= CACHES_CALLS
     if role == TOOL:
         summary.label = text(attributes, "tool.name")
         summary.call_id = (
             text(attributes, "tool.id")
             or text(attributes, "tool_call.id")
-            or _langchain_call_id(document(attributes, "metadata"))
-            or _langchain_call_id(document(attributes, "output.value"))
+            or tool_call_id(document(attributes, "metadata"), document(attributes, "output.value"))
         )
     elif role == AGENT or role == MODEL:
         summary.tokens_in = count(attributes, "llm.token_count.prompt")
@@ -81,6 +66,11 @@ def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
 def _read_model(attributes: Attributes, summary: SpanSummary) -> None:
     if nodes := nodes_under(attributes, _OUTPUT, content=False):
         summary.output = output_of(nodes, cut=bool(summary.traits & DROPPED))
+        if (calls := summary.output.calls) and not calls[0].id:
+            # The JavaScript instrumentations leave ids out, but keep the raw answer.
+            raw = read_output(document(attributes, "output.value"))
+            if raw and [call.name for call in raw.calls] == [call.name for call in calls]:
+                summary.output = raw
     elif summary.traits & DROPPED:
         summary.output = output_of([], cut=True)
     elif _PRIVATE_METHOD.search(summary.name) and max(summary.tokens_in, summary.tokens_out) < 0:
@@ -96,6 +86,9 @@ def _read_messages(span: Span, attributes: Attributes, summary: SpanSummary) -> 
     dropped = bool(summary.traits & DROPPED)
     if nodes := nodes_under(attributes, _INPUT, content=True):
         summary.input = input_of(nodes, cut=dropped)
+        if (results := summary.input.results) and not results[-1].id:
+            raw = read_input(document(attributes, "input.value"))
+            summary.input = raw if raw and raw.answering else summary.input
     if summary.output is not None and summary.output.calls and not dropped:
         schemas: list[bytes] = []
         while schema := document(attributes, f"llm.tools.{len(schemas)}.tool.json_schema"):

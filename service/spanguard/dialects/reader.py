@@ -11,6 +11,7 @@ from spanguard.dialects.parsing.origins import origin_of
 from spanguard.model.names import declared_name, span_name
 from spanguard.model.spans import (
     AGENT,
+    CALLS_IN_TEXT,
     DROPPED,
     FAILED,
     MAX_NAME,
@@ -29,6 +30,11 @@ _ENTRY_KINDS = (trace_pb2.Span.SPAN_KIND_SERVER, trace_pb2.Span.SPAN_KIND_CONSUM
 _ERROR = trace_pb2.Status.STATUS_CODE_ERROR
 _NO_PARENT = bytes(8)
 _MAX_LINKS = 128
+# How ReAct, Hermes, Llama, Claude's older format, smolagents and DSPy have a model write a call.
+_TEXT_CALLS = (
+    *(b"Action Input", b"<tool_call>", b"<function=", b"<function_calls>", b"[TOOL_CALLS]"),
+    *(b"final_answer(", b"<code>", b"```tool_code", b"next_tool_name"),
+)
 _THRESHOLD = re.compile(r"(?:^|,)\s*ot=(?:[^,]*;)?th:([0-9a-f]{1,14})")
 
 
@@ -48,10 +54,14 @@ class SpanReader(Struct, frozen=True, gc=False):
 _origin_cached = lru_cache(maxsize=2048)(origin_of)
 
 
-def reader_for(scope: ScopeSpans) -> SpanReader:
+def reader_for(scope: ScopeSpans, described: tuple[Dialect, ...] = ()) -> SpanReader:
     envelope = scope.envelope
     origin = (_origin_cached if envelope.is_small else origin_of)(envelope.resource, envelope.scope)
-    return SpanReader(envelope, origin, known() if scope.odd else shown_by(scope.keys), scope.odd)
+    dialects = known() if scope.odd else shown_by(scope.keys)
+    if described:
+        shown = tuple(d for d in described if scope.odd or d.markers[0] in scope.keys)
+        dialects = shown + dialects
+    return SpanReader(envelope, origin, dialects, scope.odd)
 
 
 def end_of(raw: bytes) -> int:
@@ -116,3 +126,5 @@ def _read_messages(raw: bytes, dialects: tuple[Dialect, ...], summary: SpanSumma
     attributes = span.attributes
     for dialect in dialects:
         dialect.read_messages(span, attributes, summary)
+    if not (summary.output and summary.output.calls) and any(map(raw.__contains__, _TEXT_CALLS)):
+        summary.traits |= CALLS_IN_TEXT

@@ -33,8 +33,8 @@ INTEGRITY: Final = (
     _counter(
         "missing_calls",
         AGENT,
-        "Lost and detached calls raised as errors, including those that content off shows only as "
-        "an orphan. The loss alerts read this.",
+        "Lost model calls and lost or detached tool calls raised as errors, including those that "
+        "content off shows only as an orphan. The loss alerts read this.",
     ),
     _counter("missing_calls_resolved", AGENT, "Those of them that were closed since."),
     _gauge(
@@ -58,6 +58,11 @@ INTEGRITY: Final = (
         ("tenant", "service_name", "cause"),
         "Runs, and traces without one, where an absence is no finding because the hop may itself "
         "have missed spans. A series begins with its first count.",
+    ),
+    _counter(
+        "unrecognised_spans",
+        ("service_name", "scope"),
+        "Spans that look like an LLM's and match no dialect, so that none of them is checked.",
     ),
     _gauge("last_run_timestamp_seconds", AGENT, "When the latest run was judged."),
     _gauge(

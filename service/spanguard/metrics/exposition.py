@@ -16,7 +16,16 @@ from spanguard.export.outcome import Answer
 from spanguard.metrics.catalogue import METRICS, PREFIX
 from spanguard.metrics.tally import AgentCounts, Labels
 from spanguard.model.findings import RESOLUTIONS
-from spanguard.model.kinds import DETACHED, KINDS, LOST, ORPHANED, OUTCOMES, REASONS, UNCONFIRMED
+from spanguard.model.kinds import (
+    DETACHED,
+    KINDS,
+    LOST,
+    ORPHANED,
+    OUTCOMES,
+    PARENT_MISSING,
+    UNCONFIRMED,
+)
+from spanguard.model.reasons import REASONS
 from spanguard.otlp.errors import REFUSAL_REASONS
 
 DROP_REASONS = ("rejected", "partial_success", "damaged", "observe")
@@ -24,7 +33,7 @@ _PLAIN_COUNTERS = ("spans_invalid", "spans_repaired", "spans_left_early", "spans
 _NO_RUNS = dict.fromkeys(("ok/", "violated/", *(f"inconclusive/{r}" for r in REASONS)), 0)
 _NO_FINDINGS = {f"{kind.name}/{kind.severity}": 0 for kind in KINDS.values()}
 # Only what alerts subtract needs a series before its first event.
-_ALERTED = (LOST, DETACHED, ORPHANED, UNCONFIRMED)
+_ALERTED = (LOST, DETACHED, ORPHANED, UNCONFIRMED, PARENT_MISSING)
 _NONE_RESOLVED = {f"{kind.name}/{by}": 0 for kind in _ALERTED for by in RESOLUTIONS}
 
 # A metric's name, its label values, its value, and the trace id and time of its exemplar.
@@ -38,6 +47,7 @@ class Scrape(NamedTuple):
     agents: list[AgentCounts]
     samples: dict[Labels, list[str]]
     held_back: dict[tuple[str, str, str], int]
+    unrecognised: dict[Labels, int]
 
 
 def dropped(counts: Counter[str], signal: str) -> int:
@@ -71,6 +81,8 @@ def _without_exemplars(scrape: Scrape) -> Iterator[tuple[str, tuple[str, ...], f
         yield name, (), value
     for labels, value in scrape.held_back.items():
         yield "held_back_total", labels, value
+    for who, value in scrape.unrecognised.items():
+        yield "unrecognised_spans_total", who, value
     for who, call_ids in scrape.samples.items():
         yield "missing_call_sample", (*who, " ".join(call_ids)), len(call_ids)
     yield "build_info", (__version__, scrape.mode), 1

@@ -6,7 +6,7 @@ from typing import Final
 from msgspec import Struct
 
 from spanguard.model.findings import Finding
-from spanguard.model.kinds import DETACHED, LOST, ORPHANED
+from spanguard.model.kinds import DETACHED, LOST, MODEL_LOST, ORPHANED
 
 SAMPLE_SIZE: Final = 5
 MAX_ID_LENGTH: Final = 96
@@ -28,7 +28,7 @@ def is_missing_call(finding: Finding) -> bool:
     # With content off no call is declared, so a detached span is reported from its own side.
     if finding.kind == ORPHANED.name:
         return bool(finding.evidence["rule"] == "coincides_with_turn")
-    return finding.kind in (LOST.name, DETACHED.name)
+    return finding.kind in (LOST.name, DETACHED.name, MODEL_LOST.name)
 
 
 class Sample(Struct):

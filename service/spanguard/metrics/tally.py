@@ -58,6 +58,8 @@ class Tally:
         self.counts: Counter[str] = Counter()
         # By tenant, service and cause.
         self.held_back: Counter[tuple[str, str, str]] = Counter()
+        # By service and scope.
+        self.unrecognised: Counter[Labels] = Counter()
         self._max_agents = max_agents
         self._sizes: Counter[str] | None = None
         self._swept_at = 0.0
@@ -116,6 +118,10 @@ class Tally:
             self._logged_at[labels] = wall_time
             whose = f"service {service!a}" + (f" of tenant {tenant!a}" if tenant else "")
             _log.warning("findings about %s are held back (%s): %s", whose, cause, CAUSES[cause])
+
+    def add_unrecognised(self, service: str, scope: str) -> None:
+        fits = (service, scope) in self.unrecognised or len(self.unrecognised) < self._max_agents
+        self.unrecognised[(service, scope) if fits else (OVERFLOW, OVERFLOW)] += 1
 
     def add(self, decisions: Decisions, wall_time: float) -> None:
         # Prometheus sees no increase in a series that is born at 1, so make it while the hop waits.

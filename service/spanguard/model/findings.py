@@ -70,6 +70,10 @@ class Verdict(Struct, gc=False):
     covered_turns: int = 0
     uncovered_turns: int = 0
     tool_spans: int = 0
+    # At least the longest time in which none of its spans ended; -1 if its own span is missing.
+    silence: int = -1
+    # The scope that recorded its model calls, or else the run.
+    scope: str = ""
     unaccounted: int = 0
     # Whether the run visibly used no tool, which makes its duration a sample for the baseline.
     toolless: bool = False

@@ -30,6 +30,16 @@ LOST: Final = Kind(
     "workers before they exit. `spanguard backfill` restores past spans from the tool's logs. If "
     "the tool is meant to have no span, exempt it.",
 )
+MODEL_LOST: Final = Kind(
+    "model_span_lost",
+    "error",
+    True,
+    "A model call of the run happened and has no span, so its tokens and time are missing. A "
+    "warning where only tokens or timing show it.",
+    "The SDK's export queue overflowed, which drops neighbouring spans; one code path, such as "
+    "streaming, is not instrumented; a filter ahead of the hop dropped the span.",
+    "Raise `OTEL_BSP_MAX_QUEUE_SIZE`, export to a nearby Collector, and filter whole traces.",
+)
 UNCONFIRMED: Final = Kind(
     "tool_span_unconfirmed",
     "info",
@@ -84,7 +94,7 @@ PARENT_MISSING: Final = Kind(
     "parent_missing",
     "warning",
     True,
-    "A GenAI span's parent, not known to be remote, never arrived.",
+    "A span that GenAI spans hang from, and that is not known to be remote, never arrived.",
     "The parent was never ended (a crash, an abandoned stream), or a filter exports only some "
     "spans.",
     "End spans in `finally`, and filter whole traces rather than single spans.",
@@ -97,12 +107,42 @@ CHILDLESS: Final = Kind(
     "The agent span was started but never made current, often in streaming code.",
     "Make the agent span current while the stream is consumed.",
 )
+WRONG_DURATION: Final = Kind(
+    "wrong_duration",
+    "warning",
+    False,
+    "A tool span has no width in a long pause, or is still open after its result went to the "
+    "model; or a model span ended before its stream.",
+    "The span is written after the fact without its start time, is ended with the run, or wraps "
+    "only the call that opens a stream.",
+    "Start the span when the work starts, and end it when the result or the last chunk is in.",
+)
+WRONG_PARENT: Final = Kind(
+    "wrong_parent",
+    "warning",
+    False,
+    "A span's conversation id differs from its run's, or one turn's calls are chained under each "
+    "other.",
+    "Concurrent runs share one variable for the current span, or each tool span is left current "
+    "for the next.",
+    "Keep the context per task, and start each tool span from the run's own context.",
+)
+SPAN_DETACHED: Final = Kind(
+    "span_detached",
+    "warning",
+    False,
+    "A model span, or a tool's own work, started a trace of its own while its run was open. Info "
+    "where only process and time suggest it.",
+    "The work was handed to a background task, a callback or a server without the trace context.",
+    "Carry the context to the task, or add a span link.",
+)
 DUPLICATE: Final = Kind(
     "duplicate_span",
     "warning",
     False,
     "One tool call or model call is recorded twice, so counts or cost double.",
-    "Two instrumentations cover the same layer, such as a framework's and a model client's.",
+    "Two instrumentations cover the same layer, such as a framework's and a model client's; or "
+    "several span processors export to the same place.",
     "Switch one of the two off. The evidence names both scopes.",
 )
 USAGE: Final = Kind(
@@ -111,8 +151,7 @@ USAGE: Final = Kind(
     True,
     "The run's tokens disagree with the sum over its model spans, each counted once. Info if "
     "it continues a conversation and reports the total so far.",
-    "The agent span reports its last call only, or a total over the agent's lifetime; or a model "
-    "span is missing.",
+    "The agent span reports its last call only, or a total over the agent's lifetime.",
     "Report the run's own sum. Until then, read `spanguard.usage.*` on the run's span.",
 )
 LATENCY: Final = Kind(
@@ -136,22 +175,10 @@ UNLABELLED: Final = Kind(
 KINDS: Final = {
     kind.name: kind
     for kind in (
-        *(LOST, UNCONFIRMED, DETACHED, ORPHANED, BEFORE_PARENT, TRUNCATED),
-        *(PARENT_MISSING, CHILDLESS, DUPLICATE, USAGE, LATENCY, UNLABELLED),
+        *(LOST, MODEL_LOST, UNCONFIRMED, DETACHED, ORPHANED, BEFORE_PARENT, TRUNCATED),
+        *(PARENT_MISSING, CHILDLESS, WRONG_DURATION, WRONG_PARENT, SPAN_DETACHED),
+        *(DUPLICATE, USAGE, LATENCY, UNLABELLED),
     )
 }
 
-# Why a run is inconclusive, and what would let it be judged.
-REASONS: Final = {
-    "content_off": "Turn on message capture, in most stacks with "
-    "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT, and instrument the model client.",
-    "content_cut": "Raise or unset OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT.",
-    "attributes_dropped": "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT and OTEL_SPAN_EVENT_COUNT_LIMIT.",
-    "sampling": "Sample whole traces: their spans carry different `ot=th` thresholds.",
-    "hop_trouble": "The hop may itself have missed spans of the run. Its log and "
-    "`spanguard_held_back_total` say why.",
-    "split": "The trace reached more than one replica. That is usual while replicas change; at "
-    "other times, route by trace id.",
-    "check_failed": "A check raised an exception. Please report the hop's log.",
-}
 OUTCOMES: Final = ("matched", "lost", "detached", "unconfirmed", "exempt")

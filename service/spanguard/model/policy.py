@@ -24,6 +24,22 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError(f"unknown kind {unknown[0]!r}; the kinds are {', '.join(KINDS)}")
 
 
+class Description(Struct, frozen=True, forbid_unknown_fields=True):
+    """In-house spans. Each field but `roles` is an attribute's key."""
+
+    role: str
+    # What the values of `role` mean.
+    roles: dict[str, Literal["agent", "step", "model", "tool"]]
+    agent: str = ""
+    tool: str = ""
+    call_id: str = ""
+    input: str = ""
+    output: str = ""
+    finish_reason: str = ""
+    input_tokens: str = ""
+    output_tokens: str = ""
+
+
 class Policy(Struct, frozen=True):
     """Times are in nanoseconds."""
 
@@ -33,6 +49,7 @@ class Policy(Struct, frozen=True):
     min_tool_time: int = 10 * MS
     baseline_decides: bool = False
     rules: tuple[Rule, ...] = ()
+    dialects: tuple[Description, ...] = ()
 
     def exempts(self, service: str, tool: str) -> bool:
         return any(

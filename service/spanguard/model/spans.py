@@ -30,13 +30,19 @@ REMOTE_AGENT: Final = 1024  # The client side of an agent that runs elsewhere.
 ROLE_DECIDED: Final = 2048  # A dialect has decided the role, even if that is OTHER.
 LIFETIME_USAGE: Final = 4096  # Its emitter counts an agent's tokens over all of its runs.
 ARCHIVED_BELOW: Final = 8192  # What was below it has been judged and archived.
+REPEATED: Final = 16384  # One request held this span several times.
+CALLS_IN_TEXT: Final = 32768  # Its prompt or answer spells calls as text or code.
+UNRECOGNISED: Final = 65536  # It looks like an LLM's span, and no dialect reads it.
+NESTS_TURNS: Final = 131072  # A model span below this one is the next turn, not the same call.
+PROMPT_ONLY: Final = 262144  # It records its prompt and no answer.
+CACHES_CALLS: Final = 524288  # Its framework answers a repeated call from a cache, with no span.
 
 # How a call was answered, from most to least like a tool having run.
 ORDINARY: Final = 0
 WITHHELD: Final = 1  # There is a result, but its content was not recorded.
 ERRORED: Final = 2
-COMPLAINED: Final = 3  # An error that speaks of the call itself: its name, arguments or permission.
-REFUSED: Final = 4
+COMPLAINED: Final = 3  # Its words may be a refusal, or may be the tool's own.
+REFUSED: Final = 4  # It is what a known framework answers in place of running a call.
 
 
 class Origin(Struct, frozen=True, array_like=True, gc=False):
@@ -61,6 +67,8 @@ class Call(Struct, array_like=True, gc=False):
     excuse: str = ""
     # Whether it is known to name an offered tool, with arguments that fit.
     valid: bool = False
+    # Whether it was offered as a function, so that the application runs it whatever its name.
+    offered: bool = False
 
 
 class Result(Struct, array_like=True, gc=False):
@@ -86,6 +94,8 @@ class Messages(Struct, array_like=True, gc=False):
     history: bool = False
     # Whether they are known to end with results.
     answering: bool = False
+    # Whether they are known to end with the user's own words.
+    prompted: bool = False
 
 
 class SpanSummary(Struct, array_like=True, gc=False):
@@ -115,6 +125,8 @@ class SpanSummary(Struct, array_like=True, gc=False):
     links: tuple[bytes, ...] = ()
     # Calls that the span records as events instead of child spans.
     event_calls: tuple[Call, ...] = ()
+    conversation: str = ""
+    response_id: str = ""
 
     @property
     def callee(self) -> str:
@@ -136,6 +148,7 @@ class LogEvidence(Struct, array_like=True, gc=False):
     traits: int = 0
     output: Messages | None = None
     input: Messages | None = None
+    time: int = 0
 
 
 def merged(first: Messages | None, second: Messages | None) -> Messages | None:
@@ -149,4 +162,5 @@ def merged(first: Messages | None, second: Messages | None) -> Messages | None:
         first.cut or second.cut,
         first.history or second.history,
         second.answering,
+        second.prompted,
     )

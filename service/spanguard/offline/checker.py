@@ -2,15 +2,17 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
 from spanguard.detector import Decisions, Detector, Waits
+from spanguard.dialects.described import dialects_of
 from spanguard.dialects.logs import evidence_in
 from spanguard.dialects.reader import reader_for
 from spanguard.model.policy import Policy
-from spanguard.model.spans import OTHER, LogEvidence, SpanSummary
+from spanguard.model.spans import OTHER, REPEATED, UNRECOGNISED, LogEvidence, SpanSummary
 from spanguard.otlp.validation import NO_SPAN, NO_TRACE, Traces
 
 _Piece = tuple[list[SpanSummary], list[LogEvidence]]
@@ -23,7 +25,12 @@ class BatchChecker:
         self.spans = 0
         # Spans with no usable id, which belong to no trace.
         self.unplaced = 0
+        # By service and scope: all spans, and those that look like an LLM's and match no dialect.
+        self.scopes: Counter[tuple[str, str]] = Counter()
+        self.unrecognised: Counter[tuple[str, str]] = Counter()
+        self._described = dialects_of(policy.dialects)
         self.detector = Detector(policy, Waits(), 0, time.time)
+        self._samples: dict[tuple[str, int, bool], SpanSummary] = {}
         # With no name, SQLite keeps the database in its cache and spills to a file of its own.
         self._database = sqlite3.connect("")
         self._database.executescript(
@@ -42,15 +49,24 @@ class BatchChecker:
                 pieces.setdefault(trace_id, ([], []))[1].append(log)
         else:
             self.spans += request.count
+            seen: dict[tuple[bytes, bytes], SpanSummary] = {}
             for scope in request.scopes:
-                reader = reader_for(scope)
+                reader = reader_for(scope, self._described)
+                self.scopes[reader.origin.service, reader.origin.scope] += len(scope.spans)
                 for raw, place in zip(scope.spans, scope.places, strict=True):
                     span = reader.read(raw)
                     span.read()
+                    if span.traits & UNRECOGNISED:
+                        self.unrecognised[span.origin.service, span.origin.scope] += 1
                     if place.trace_id in NO_TRACE or span.id in NO_SPAN:
                         self.unplaced += 1
-                    else:
-                        pieces.setdefault(place.trace_id, ([], []))[0].append(span)
+                        continue
+                    if (place.trace_id, span.id) in seen:
+                        seen[place.trace_id, span.id].traits |= REPEATED
+                        continue
+                    seen[place.trace_id, span.id] = span
+                    pieces.setdefault(place.trace_id, ([], []))[0].append(span)
+                    self._samples[span.origin.service, span.role, not span.parent] = span
         self._database.executemany(
             "INSERT INTO pieces VALUES (?, ?, ?)",
             (
@@ -78,6 +94,9 @@ class BatchChecker:
         query = "SELECT 1 FROM pieces WHERE trace = ?"
         return self._database.execute(query, (trace_id,)).fetchone() is not None
 
+    def samples(self) -> Iterable[SpanSummary]:
+        return self._samples.values()
+
     def read(self, trace_id: bytes) -> tuple[dict[bytes, SpanSummary], list[LogEvidence]]:
         spans: dict[bytes, SpanSummary] = {}
         logs: dict[str, LogEvidence] = {}
@@ -85,6 +104,6 @@ class BatchChecker:
         for (content,) in self._database.execute(query, (trace_id,)):
             some_spans, some_logs = _decode(content)
             for span in some_spans:
-                spans.setdefault(span.id, span)
+                spans.setdefault(span.id, span).traits |= span.traits & REPEATED
             logs |= {repr(log): log for log in some_logs}
         return spans, list(logs.values())

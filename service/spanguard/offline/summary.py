@@ -5,7 +5,8 @@ from typing import Any
 
 from spanguard.detector import Decisions
 from spanguard.model.findings import Verdict
-from spanguard.model.kinds import OUTCOMES, REASONS
+from spanguard.model.kinds import OUTCOMES
+from spanguard.model.reasons import remedy
 
 
 class Coverage:
@@ -14,6 +15,7 @@ class Coverage:
         # How many of the runs each group of checks could see.
         self.checked: Counter[str] = Counter()
         self.reasons: Counter[str] = Counter()
+        self.remedies: dict[str, str] = {}
 
     def add(self, verdict: Verdict) -> None:
         self.runs += 1
@@ -24,9 +26,12 @@ class Coverage:
         self.checked["usage"] += verdict.turns > 0 and verdict.span.tokens_in > 0
         if verdict.reason:
             self.reasons[verdict.reason] += 1
+            self.remedies[verdict.reason] = remedy(verdict.reason, verdict.scope)
 
     def advice(self) -> list[str]:
-        lines = [f"{reason} in {n}: {REASONS[reason]}" for reason, n in self.reasons.most_common()]
+        lines = [
+            f"{reason} in {n}: {self.remedies[reason]}" for reason, n in self.reasons.most_common()
+        ]
         if self.with_instance < self.runs:
             lines.append("Set service.instance.id, so that spans without call ids can be joined.")
         return lines

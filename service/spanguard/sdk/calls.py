@@ -5,7 +5,7 @@ from typing import Any, Final, TypeGuard
 
 import msgspec
 
-from spanguard.dialects.parsing.messages import PROVIDER_CALLS, PROVIDER_IDS
+from spanguard.dialects.parsing.calls import is_run_by_provider
 from spanguard.model.spans import Call
 
 SCOPE: Final = "spanguard.sdk"
@@ -36,7 +36,7 @@ def read_calls(source: object, call_id: str | None = None) -> list[Call]:
     name = _field(_field(source, "function", "custom"), "name") or _field(source, *_NAMES)
     if name and not _is_message(source):
         call = _call(name, call_id or _field(source, *_IDS))
-        if _field(source, "type") in PROVIDER_CALLS or call.id.startswith(PROVIDER_IDS):
+        if is_run_by_provider(str(_field(source, "type")), call.id):
             call.excuse = "provider"
         return [call]
     # A message, or a block of text beside the calls. A string in its content is what was said.

@@ -23,7 +23,7 @@ class InProcessChecker:
         )
 
     def add(self, request: Traces, now: float) -> None:
-        self.detector.add_spans(request.scopes, NO_TENANT, None, now)
+        self.detector.add_spans(request.scopes, NO_TENANT, object(), now)
         self.detector.release(self._memory // 2, now)
 
     def missed(self, start: int, end: int, now: float, trace_ids: Collection[bytes] = ()) -> None:

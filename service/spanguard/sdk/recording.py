@@ -21,6 +21,7 @@ class Recording:
         self.policy = Policy()
         self._capture = Capture()
         self._expected: set[str] = set()
+        self._needs_a_run = True
 
     def watch(self, provider: trace.TracerProvider | None = None) -> None:
         """Capture a provider's spans: by default the global one, which is set if there is none."""
@@ -53,6 +54,10 @@ class Recording:
             raise ValueError(f"unknown kind {unknown[0]!r}; the kinds are {', '.join(KINDS)}")
         self._expected.update(kinds)
 
+    def expect_no_run(self) -> None:
+        """Let a test pass although it makes no agent run."""
+        self._needs_a_run = False
+
     def failure(self) -> str:
         """Return why the test fails, or nothing if it does not."""
         if self._capture.full:
@@ -61,7 +66,13 @@ class Recording:
         while self._capture.outliving() and time.monotonic() < deadline:
             time.sleep(0.01)
         trees, broken, seen = [], set(), set()
-        for judged in self._capture.judged(self.policy):
+        traces = self._capture.judged(self.policy)
+        if self._needs_a_run and not any(judged.verdicts or judged.raised for judged in traces):
+            return (
+                f"spanguard saw no agent run in {len(self.spans)} span(s). Instrument the agent, "
+                "watch its provider with spanguard.watch(), or call spanguard.expect_no_run()"
+            )
+        for judged in traces:
             findings = judged.raised
             seen |= {finding.kind for finding in findings}
             if errors := {f.kind for f in findings if f.severity == "error"} - self._expected:

@@ -212,6 +212,8 @@ class Pipeline:
     def _take_events(self) -> None:
         events, wall_time = self.detector.take_events(), self._wall_clock()
         self.counts["check_failures"] += events.failures
+        for origin in events.unrecognised:
+            self.tally.add_unrecognised(origin.service, origin.scope)
         for decisions in events.decisions:
             self.tally.add(decisions, wall_time)
             if decisions.raised or decisions.resolved:
@@ -267,6 +269,7 @@ class Pipeline:
             dict(self.counts),
             self.observing,
             self.tally.held_back,
+            self.tally.unrecognised,
         )
         with self.spool.transaction():
             self.spool.delete("trace_state", snapshot.discarded)

@@ -54,6 +54,5 @@ def scrape_values(engine: Engine, *, store_up: bool) -> Scrape:
         for counts in tally.agents.values()
     ]
     mode = "observe" if pipeline.observing else "forward"
-    return Scrape(
-        mode, tally.counts.copy(), gauges, agents, tally.samples(time.time()), dict(tally.held_back)
-    )
+    labelled = dict(tally.held_back), dict(tally.unrecognised)
+    return Scrape(mode, tally.counts.copy(), gauges, agents, tally.samples(time.time()), *labelled)

@@ -23,6 +23,7 @@ class HopState(Struct):
     counts: dict[str, int] = {}
     observing: bool = False
     held_back: dict[tuple[str, str, str], int] = {}
+    unrecognised: dict[tuple[str, str], int] = {}
 
 
 def read_hop(stored: dict[bytes, bytes]) -> HopState:
@@ -32,6 +33,7 @@ def read_hop(stored: dict[bytes, bytes]) -> HopState:
 def restore(stored: dict[bytes, bytes], tally: Tally, routes: Routes) -> Tally:
     tally.counts.update((hop := read_hop(stored)).counts)
     tally.held_back.update(hop.held_back)
+    tally.unrecognised.update(hop.unrecognised)
     for key, value in stored.items():
         if key.startswith(_AGENT):
             counts = _decode(value, type=AgentCounts)

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from spanguard.model.policy import Policy, Rule
+from spanguard.model.policy import Description, Policy, Rule
 from spanguard.settings.units import Address, Duration, Secret, Size
 
 # By these a sender chooses a project in Phoenix, LangSmith, Honeycomb and MLflow, and an ingestion
@@ -39,6 +39,9 @@ class CheckSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         tuple[Rule, ...],
         "Exempt tools and severities per service. YAML only; reloaded when the file changes.",
     ] = ()
+    dialects: Annotated[
+        tuple[Description, ...], "Which attributes of in-house spans mean what. YAML only."
+    ] = ()
 
     def policy(self) -> Policy:
         return Policy(
@@ -48,6 +51,7 @@ class CheckSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
             self.min_tool_time.nanoseconds,
             self.loss_rule == "baseline",
             self.rules,
+            self.dialects,
         )
 
 

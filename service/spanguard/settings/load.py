@@ -12,7 +12,7 @@ import msgspec
 from spanguard.settings.catalogue import CheckSettings, Settings
 
 PREFIX = "SPANGUARD_"
-_YAML_ONLY = ("rules",)
+_YAML_ONLY = ("rules", "dialects")
 # Kubernetes sets these for any Service whose name starts with "spanguard".
 _SERVICE_LINK = re.compile(r"(\w+_)?(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_\d+_(TCP|UDP)\w*)?)")
 # A hop that ignored one of these would run with less protection than was meant.

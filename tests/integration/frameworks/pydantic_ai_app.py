@@ -1,6 +1,8 @@
-"""A Pydantic AI agent that exports over OTLP/HTTP. Usage: pydantic_ai_app.py healthy|timeout"""
+"""A Pydantic AI agent that exports over OTLP/HTTP. Usage: pydantic_ai_app.py SCENARIO"""
 
 import asyncio
+import os
+import signal
 import sys
 import threading
 import time
@@ -42,10 +44,37 @@ async def timeout() -> None:
     await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
 
 
+async def overflow() -> None:
+    """Runs at once end more spans than the exporter's queue holds."""
+    for _ in range(8):
+        await asyncio.gather(*(healthy() for _ in range(6)))
+
+
+def fatal_weather(city: str) -> str:
+    provider.force_flush()
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+async def killed() -> None:
+    for _ in range(10):
+        await healthy()
+    await Agent("openai-chat:gpt-4o", name="forecaster", tools=[fatal_weather]).run("Oslo")
+
+
+class SlowExporter(OTLPSpanExporter):
+    def export(self, spans):
+        time.sleep(0.1)
+        return super().export(spans)
+
+
 if __name__ == "__main__":
     provider = TracerProvider()
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    if sys.argv[1] == "overflow":
+        processor = BatchSpanProcessor(SlowExporter(), max_queue_size=8, max_export_batch_size=8)
+    else:
+        processor = BatchSpanProcessor(OTLPSpanExporter())
+    provider.add_span_processor(processor)
     set_tracer_provider(provider)
     Agent.instrument_all()
-    asyncio.run({"healthy": healthy, "timeout": timeout}[sys.argv[1]]())
+    asyncio.run(globals()[sys.argv[1]]())
     provider.shutdown()

@@ -8,7 +8,9 @@ _UUID: Final = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|^[0-9a-f
 _RANDOM_TAIL: Final = re.compile(
     r"(?:^|[_:.-])(?:[^\W_]{16,}|(?=\d*[a-z])(?=[a-z]*\d)[^\W_]{8,})$", re.I
 )
-_NOT_A_LETTER: Final = re.compile(r"[\W_]+")
+_BETWEEN_WORDS: Final = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
+PROVIDER_CALLS: Final = frozenset(("server_tool_call", "server_tool_use", "mcp_tool_use"))
+_PROVIDER_RUN_ID: Final = re.compile(r"(?:srvtoolu|mcptoolu)_|(?:ws|fs|ci|ig|mcp)_[0-9a-f]{16,}$")
 _PROVIDER_PREFIX: Final = re.compile(r"(?:call|toolu|tooluse|fc|adk|chatcmpl-tool)[_-]\w")
 _SUGGESTIVE_NAME: Final = re.compile(
     r"(?P<handoff>(?i:transfer|hand_?off|delegate)_?(?i:back_?)?(?:to_|To[A-Z])|handoff$)"
@@ -31,6 +33,11 @@ def is_from_a_model(call_id: str) -> bool:
     )
 
 
+def is_run_by_provider(kind: object, call_id: str) -> bool:
+    """Whether a call's type or id is one that OpenAI or Anthropic gives the tools that it runs."""
+    return kind in PROVIDER_CALLS or bool(_PROVIDER_RUN_ID.match(call_id))
+
+
 def are_different(one: str, other: str) -> bool:
     """Whether two ids of the same make name different calls. Invented ids are of another make."""
     if is_unique(one) and is_unique(other):
@@ -44,8 +51,15 @@ def same_name(asked: str, recorded: str) -> bool:
     """Frameworks respell and prefix names: `Ask coworker`, `ask_coworker`, `crew-ask_coworker`."""
     if asked == recorded or not recorded:
         return True
-    one, other = (_NOT_A_LETTER.sub("", name).lower() for name in (asked, recorded))
-    return bool(one and other) and (one.endswith(other) or other.endswith(one))
+    one, other = _endings(asked), _endings(recorded)
+    return bool(one and other) and (one[0] in other or other[0] in one)
+
+
+@lru_cache(maxsize=1024)
+def _endings(name: str) -> list[str]:
+    """Return a name's letters from the start of each of its words."""
+    words = [word.lower() for word in _BETWEEN_WORDS.split(name) if word]
+    return ["".join(words[n:]) for n in range(len(words))]
 
 
 def suggested_by(name: str) -> str:

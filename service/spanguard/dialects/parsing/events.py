@@ -60,4 +60,6 @@ def add_input(evidence: LogEvidence, name: str, attributes: Attributes, body: by
         nodes = [node for node in parsed if isinstance(node, Node)]
     for node in nodes:
         node.role = "tool" if name == TOOL_MESSAGE else "user"
-    evidence.input = merged(evidence.input, input_of([*nodes], cut))
+    told = input_of([*nodes], cut)
+    told.prompted &= name == "gen_ai.user.message"
+    evidence.input = merged(evidence.input, told)

@@ -5,11 +5,14 @@ content stays unparsed unless it may hold parts.
 """
 
 import re
-from typing import Final, Union
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Final, Union
 
 import msgspec
 from msgspec import Raw, Struct, field
 
+from spanguard.dialects.parsing.calls import PROVIDER_CALLS, is_run_by_provider
 from spanguard.dialects.parsing.outcomes import outcome_of
 from spanguard.model.names import declared_name
 from spanguard.model.spans import (
@@ -37,8 +40,11 @@ _RESULTS: Final = frozenset(
         *("function_call_output", "custom_tool_call_output"),
     )
 )
-PROVIDER_CALLS: Final = frozenset(("server_tool_call", "server_tool_use", "mcp_tool_use"))
-PROVIDER_IDS: Final = ("srvtoolu_", "mcptoolu_", "ws_", "fs_", "ci_", "ig_", "mcp_")
+_LANGCHAIN_ROLES: Final = {
+    **dict.fromkeys(("ai", "AIMessage", "AIMessageChunk"), "assistant"),
+    **dict.fromkeys(("tool", "ToolMessage", "ToolMessageChunk"), "tool"),
+    **dict.fromkeys(("human", "HumanMessage", "system", "SystemMessage"), "user"),
+}
 _APPROVAL_REQUESTS: Final = frozenset(("tool_approval_request", "tool-approval-request"))
 _APPROVAL_RESPONSES: Final = frozenset(("tool_approval_response", "tool-approval-response"))
 _MODEL_ROLES: Final = frozenset(("assistant", "model", "ai", "tool-call"))
@@ -52,7 +58,9 @@ class Node(Struct, gc=False):
 
     type: str | None = None
     role: str | None = None
-    id: str | int | None = None
+    # LangChain's serialised objects have their class's path here.
+    id: str | int | list[str] | None = None
+    ref: str | None = None
     name: str | None = None
     parts: list[Union["Node", str]] | None = None
     content: Raw = _NOTHING
@@ -85,14 +93,22 @@ class Node(Struct, gc=False):
     camel_response: "Node | None" = field(default=None, name="functionResponse")
     tool_use: "Node | None" = field(default=None, name="toolUse")
     tool_result: "Node | None" = field(default=None, name="toolResult")
+    tool_request: "Node | None" = field(default=None, name="toolRequest")
+    tool_response: "Node | None" = field(default=None, name="toolResponse")
+    kwargs: Raw = _NOTHING
+    data: Raw = _NOTHING
     message: Raw = _NOTHING
-    messages: list[Union["Node", str]] | None = None
+    # LangChain has a list of each for every prompt of a batch.
+    messages: list[Union["Node", str, list["Node"]]] | None = None
+    generations: list[Union["Node", str, list["Node"]]] | None = None
+    candidates: list[Union["Node", str]] | None = None
     contents: list[Union["Node", str]] | None = None
     choices: list[Union["Node", str]] | None = None
 
 
 Nodes = list[Node | str]
-_decoder: Final = msgspec.json.Decoder(Nodes | Node)
+_Parsed = list[Node | str | list[Node]] | Node
+_decoder: Final = msgspec.json.Decoder(_Parsed)
 
 
 def parse(document: bytes | Raw) -> tuple[Nodes, bool]:
@@ -102,18 +118,42 @@ def parse(document: bytes | Raw) -> tuple[Nodes, bool]:
         found = _decoder.decode(document)
     except (ValueError, RecursionError):
         found, cut = _salvage(bytes(document)), True
-    if isinstance(found, Node):
-        return found.messages or found.contents or found.choices or [found], cut
-    return found, cut
+    nodes: Any = _inside(found) if isinstance(found, Node) else found
+    if nodes and isinstance(nodes[0], list):
+        nodes = nodes[0]
+    if nodes and isinstance(last := nodes[-1], Node) and not last.role:
+        if last.kwargs or last.type in _LANGCHAIN_ROLES:
+            nodes = [*map(_from_langchain, nodes)]
+    return nodes, cut
 
 
-def _salvage(document: bytes) -> Nodes | Node:
+def _inside(envelope: Node) -> Sequence[object]:
+    listed = envelope.messages or envelope.generations or envelope.contents or envelope.choices
+    if not (listed or envelope.role or envelope.type or envelope.name):
+        # A request or a response of OpenAI's Responses API.
+        listed = _inner_nodes(envelope.output or envelope.input)
+    return listed or envelope.candidates or [envelope]
+
+
+def _from_langchain(node: object) -> object:
+    """Its messages have a type or a class for a role, and may keep their fields one level down."""
+    if not isinstance(node, Node):
+        return node
+    kind = node.id[-1] if isinstance(node.id, list) and node.id else node.type
+    with suppress(ValueError, RecursionError):
+        node = msgspec.json.decode(node.kwargs or node.data, type=Node)
+    if role := _LANGCHAIN_ROLES.get(kind or ""):
+        node.role, node.type, node.id = role, None, None
+    return node
+
+
+def _salvage(document: bytes) -> _Parsed:
     # The partial parser leaves out a string that has no closing quote, so no id comes out halved.
     from pydantic_core import from_json
 
     try:
         whole = msgspec.json.encode(from_json(document, allow_partial=True))
-        found: Nodes | Node = _decoder.decode(whole)
+        found: _Parsed = _decoder.decode(whole)
     except (ValueError, RecursionError):
         return []
     return found
@@ -136,6 +176,7 @@ def _call_id(node: Node) -> str:
         or node.camel_call_id
         or node.camel_use_id
         or node.tool_use_id
+        or node.ref
         or node.id
     )
     return str(found)[:MAX_NAME] if found else ""
@@ -163,7 +204,7 @@ class _Collector:
         if depth > _MAX_DEPTH:
             return
         for node in nodes:
-            if isinstance(node, str) or (kind := node.type) == "text":
+            if not isinstance(node, Node) or (kind := node.type) == "text":
                 continue
             if kind in _CALLS:
                 self.call(node)
@@ -172,7 +213,7 @@ class _Collector:
             elif kind in _RESULTS:
                 self.result(node)
             elif kind in PROVIDER_CALLS:
-                self.call(node, "provider")
+                self.call(node)
             elif kind in _APPROVAL_REQUESTS:
                 self.requests = self.requests or {}
                 self.requests[node.approval_id or node.camel_approval_id] = _call_id(node)
@@ -189,11 +230,16 @@ class _Collector:
 
     def untyped(self, node: Node, depth: int) -> None:
         """Read the shapes that are told apart by their keys."""
-        for call in node.tool_calls or ():
-            self.call(call)
-        if inner := node.function_call or node.camel_call or node.tool_use:
+        if node.tool_calls:
+            # Some libraries leave the same calls in the content too, as the provider sent them.
+            for call in node.tool_calls:
+                self.call(call)
+            return
+        if inner := node.function_call or node.camel_call or node.tool_use or node.tool_request:
             self.call(inner)
-        elif inner := node.function_response or node.camel_response or node.tool_result:
+        elif inner := (
+            node.function_response or node.camel_response or node.tool_result or node.tool_response
+        ):
             self.result(inner)
         elif (node.camel_call_id and node.camel_name) or (node.name and node.arguments):
             self.call(node)
@@ -206,11 +252,7 @@ class _Collector:
     def call(self, node: Node, excuse: str = "") -> None:
         call_id = _call_id(node)
         name = _name_of(node)
-        if (
-            node.builtin
-            or node.provider_executed
-            or (len(call_id) > 20 and call_id.startswith(PROVIDER_IDS))
-        ):
+        if node.builtin or node.provider_executed or is_run_by_provider(node.type, call_id):
             excuse = "provider"
         if call_id or name:
             self.found.calls.append(Call(call_id, name, excuse))
@@ -223,8 +265,9 @@ class _Collector:
         if not content and node.parts and isinstance(part := node.parts[0], Node):
             content = part.content or part.text
         flagged = node.is_error or node.type == "tool-error" or b"error" in bytes(node.status)
-        # History is not worth classifying. Where it is not history after all, it proves nothing.
-        outcome = outcome_of(bytes(content), flagged=bool(flagged)) if self.recent else COMPLAINED
+        # In messages that are cut off, a result may be an old one, which proves nothing.
+        unsure = self.found.cut and not self.recent
+        outcome = COMPLAINED if unsure else outcome_of(bytes(content), flagged=bool(flagged))
         repeated = self.recent and content in self.earlier
         if not self.recent and len(self.earlier) < _EARLIER_MESSAGES:
             self.earlier += (content,)
@@ -267,10 +310,14 @@ def arguments_in(nodes: Nodes) -> list[bytes]:
     return collector.arguments
 
 
+def _is_the_models(node: Node | str) -> bool:
+    return isinstance(node, Node) and (node.role in _MODEL_ROLES or node.type in _CALLS)
+
+
 def input_of(nodes: Nodes, cut: bool = False) -> Messages:
     """Summarise the end of what a model or an agent was told."""
     spoke = len(nodes)
-    while spoke and getattr(nodes[spoke - 1], "role", None) not in _MODEL_ROLES:
+    while spoke and not _is_the_models(nodes[spoke - 1]):
         spoke -= 1
     collector = _Collector(cut)
     collector.found.history = spoke > 0
@@ -282,7 +329,10 @@ def input_of(nodes: Nodes, cut: bool = False) -> Messages:
     results = len(collector.found.results)
     collector.walk(nodes[max(spoke, len(nodes) - 1) :])
     collector.found.answering = len(collector.found.results) > results and not cut
-    return collector.finish()
+    is_users = bool(nodes) and getattr(nodes[-1], "role", None) == "user" and not cut
+    found = collector.finish()
+    found.prompted = is_users and not (found.answering or found.approved or collector.granted)
+    return found
 
 
 def read_output(document: bytes | None) -> Messages | None:

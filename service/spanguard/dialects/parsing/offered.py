@@ -31,6 +31,8 @@ class _Schema(Struct, gc=False):
 
 class _Definition(Struct, gc=False):
     name: str = ""
+    type: str | None = None
+    description: str | None = None
     function: "_Definition | None" = None
     parameters: _Schema | None = None
     input_schema: _Schema | None = None
@@ -40,18 +42,12 @@ class _Definition(Struct, gc=False):
 _decode: Final = msgspec.json.Decoder(list[_Definition]).decode
 
 
-def _schemas(definitions: bytes) -> dict[str, _Schema | None]:
+def _schemas(definitions: bytes) -> dict[str, _Definition]:
     try:
         tools = [tool.function or tool for tool in _decode(definitions)]
     except (ValueError, RecursionError):
         return {}
-    return {
-        declared_name(tool.name[:MAX_NAME]): tool.parameters
-        or tool.input_schema
-        or tool.camel_schema
-        for tool in tools
-        if tool.name
-    }
+    return {declared_name(tool.name[:MAX_NAME]): tool for tool in tools if tool.name}
 
 
 _schemas_cached: Final = lru_cache(maxsize=64)(_schemas)
@@ -92,5 +88,9 @@ def vet_calls(
     for call, given in zip(output.calls, arguments, strict=True):
         if call.name and call.name not in schemas:
             call.excuse = call.excuse or "unknown_tool"
-        elif (schema := schemas.get(call.name)) is not None:
-            call.valid = _surely_valid(given, schema)
+        elif (tool := schemas.get(call.name)) is not None:
+            schema = tool.parameters or tool.input_schema or tool.camel_schema
+            # OpenAI's and Microsoft's frameworks offer their handoffs as functions, described so.
+            is_handoff = (tool.description or "").startswith("Handoff to ")
+            call.offered = (schema is not None or tool.type == "function") and not is_handoff
+            call.valid = schema is not None and _surely_valid(given, schema)

@@ -18,6 +18,9 @@ _CACHED_SIZE = 64
 _SHORT_STRINGS = {size + 2: bytes((_STRING_TAG, size)) for size in range(128)}
 
 
+_object = msgspec.json.Decoder(dict[str, Any]).decode
+
+
 def plain(value: AnyValue) -> Any:
     """Convert to Python's own types."""
     kind = value.WhichOneof("value")
@@ -55,7 +58,10 @@ def text(attributes: Attributes, key: str) -> str:
 
 
 def _count(encoded: bytes) -> int:
-    found = _decode(encoded)
+    return as_count(_decode(encoded))
+
+
+def as_count(found: Any) -> int:
     try:
         return min(max(int(found), -1), 2**62)
     except (TypeError, ValueError, OverflowError):
@@ -87,6 +93,19 @@ def document(attributes: Attributes, key: str) -> bytes | None:
     elif encoded[:2] == _SHORT_STRINGS.get(size):
         return encoded[2:]
     return as_json(_decode(encoded))
+
+
+def unquoted(attributes: Attributes, key: str) -> str:
+    """Read a name or an id that may be JSON-encoded."""
+    return text(attributes, key).strip('"')
+
+
+def fields(content: bytes | None) -> dict[str, Any]:
+    """Read a JSON object."""
+    try:
+        return _object(content or b"{}")
+    except (ValueError, RecursionError):
+        return {}
 
 
 def as_json(found: Any) -> bytes | None:

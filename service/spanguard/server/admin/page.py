@@ -6,7 +6,8 @@ from typing import Any, Final
 from fastapi import FastAPI, HTTPException, Response
 
 from spanguard import __version__
-from spanguard.model.kinds import KINDS, REASONS
+from spanguard.model.kinds import KINDS
+from spanguard.model.reasons import REASONS
 from spanguard.settings.catalogue import Settings
 
 # Browsers refuse a module of any other type, and the system's own table is not always right.

@@ -2,6 +2,7 @@
 
 const KINDS = {
   tool_span_lost: "Tool span lost",
+  model_span_lost: "Model span lost",
   tool_span_unconfirmed: "Tool span unconfirmed",
   tool_span_detached: "Tool span in another trace",
   tool_span_orphaned: "Tool span without its run",
@@ -9,6 +10,9 @@ const KINDS = {
   agent_truncated: "Run ended before its child",
   parent_missing: "Parent span missing",
   agent_childless: "Agent span is empty",
+  wrong_duration: "Span has the wrong duration",
+  wrong_parent: "Span has the wrong parent",
+  span_detached: "Span in a trace of its own",
   duplicate_span: "Call recorded twice",
   usage_mismatch: "Token counts disagree",
   unexplained_latency: "Unexplained latency",
@@ -70,7 +74,14 @@ const REASONS = {
   content_cut: "Message content is cut",
   attributes_dropped: "Attributes were dropped",
   sampling: "Sampling differs within traces",
-  hop_trouble: "The hop had trouble",
+  no_output: "A model span has no answer",
+  call_unconfirmed: "A call is unconfirmed",
+  run_span_missing: "The run's span is missing",
+  no_model_spans: "There are no model spans",
+  empty_run: "The run is empty",
+  calls_in_text: "Calls are written as text",
+  warning: "A warning leaves it open",
+  hop_trouble: "The hop may have missed spans",
   split: "Traces reach several replicas",
   check_failed: "A check failed",
 };

@@ -1,0 +1,53 @@
+"""Logfire's instrumentations of OpenAI's Agents SDK and of model clients.
+
+Its spans have no kind, and are told apart by their message templates.
+"""
+
+from spanguard.dialects import Dialect
+from spanguard.dialects.parsing.exchanges import read_request
+from spanguard.dialects.parsing.messages import read_output
+from spanguard.dialects.parsing.values import Attributes, document, text
+from spanguard.model.spans import AGENT, MODEL, ROLE_DECIDED, STEP, TOOL, SpanSummary
+from spanguard_proto.view_pb2 import Span
+
+_TEMPLATE = "logfire.msg_template"
+_ROLES = {
+    "Agent run: ": AGENT,
+    "OpenAI Agents trace: ": STEP,
+    **dict.fromkeys(("Function: {", "Handoff: {"), TOOL),
+    **dict.fromkeys(("Responses API with {", "Chat completion with {"), MODEL),
+    **dict.fromkeys(("Chat Completion with {", "Message with {"), MODEL),
+}
+_TEMPLATES = tuple(_ROLES)
+
+
+def _first(attributes: Attributes, *keys: str) -> bytes | None:
+    return next((document(attributes, key) for key in keys if key in attributes), None)
+
+
+def _response(attributes: Attributes) -> bytes | None:
+    return _first(attributes, "gen_ai.output.messages", "response", "response_data", "output")
+
+
+def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
+    template = text(attributes, _TEMPLATE)
+    if template.startswith(_TEMPLATES):
+        summary.role = next(_ROLES[start] for start in _TEMPLATES if template.startswith(start))
+    elif "sdk_span_type" in attributes:
+        summary.role = STEP
+    else:
+        return
+    summary.traits |= ROLE_DECIDED
+    if summary.role == MODEL:
+        summary.output = read_output(_response(attributes))
+    else:
+        summary.label = text(attributes, "name")
+
+
+def _read_messages(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
+    if summary.role == MODEL and text(attributes, _TEMPLATE).startswith(_TEMPLATES):
+        request = _first(attributes, "gen_ai.input.messages", "raw_input", "input", "request_data")
+        read_request(summary, request, _response(attributes), document(attributes, "tools"))
+
+
+DIALECT = Dialect(markers=(_TEMPLATE,), read=_read, read_messages=_read_messages)
