@@ -21,18 +21,17 @@ def _wrong(context: CheckContext, calls: RunCalls) -> Iterator[tuple[SpanSummary
         if turn.closes - turn.opens >= _LONG_PAUSE and turn.spans[0].start:
             for found in _in_a_long_pause(turn):
                 if starts is None:
-                    others = *context.tree.plain_work(run), *(r.span for r, _ in run.subruns)
+                    others = context.tree.plain_work(run) + run.subrun_spans
                     starts = sorted(span.start for span in others)
                 # Any other work in the pause explains it.
                 if bisect_left(starts, turn.opens) == bisect_left(starts, turn.closes):
                     yield found
-    run_end = calls.run.span.end
     for expected in calls.calls:
         tool, following = expected.span, expected.next_turn
         if tool and following and tool.end - following.span.start > context.policy.clock_skew:
             told, call = following.read(), expected.call
             results = [r for r in told.results if call and r.id == call.id != ""] if told else []
-            if tool.role == TOOL and tool.id in context.tree.spans and tool.end <= run_end:
+            if tool.role == TOOL and tool.id in context.tree.spans and tool.end <= run.span.end:
                 if results and results[0].outcome == ORDINARY:
                     over = ms(tool.end - following.span.start)
                     yield tool, "open_after_result", f"ends {over} ms after its result was used"

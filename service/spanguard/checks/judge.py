@@ -127,8 +127,8 @@ def _leaves_doubt(finding: Finding) -> bool:
 
 def _rejoin_copies(tree: Tree) -> None:
     """Move a model span that lies beside a run, and records one of its turns again, into it."""
-    inside = [(span, run) for run in tree.runs if run.span.role <= AGENT for span in run.models]
-    inside = sorted((p for p in inside if p[1].span.role != OTHER), key=lambda p: by_start(p[0]))
+    inside = [(s, run) for run in tree.runs if run.span.role in (STEP, AGENT) for s in run.models]
+    inside.sort(key=lambda pair: by_start(pair[0]))
     for run in tree.runs:
         for span in list(run.models) if run.span.role in (OTHER, MODEL) else ():
             after = bisect_left(inside, span.end, key=lambda pair: pair[0].start)
@@ -142,7 +142,7 @@ def _rejoin_copies(tree: Tree) -> None:
 
 def _why_unseen(context: CheckContext, calls: RunCalls) -> str:
     run, verdict, turns = calls.run, calls.verdict, calls.turns
-    if not run.closed or run.headless:
+    if not run.has_own_span:
         return "run_span_missing"
     if not turns and not run.subruns:
         if run.tools or calls.calls:
@@ -181,7 +181,7 @@ def _judge_run(context: CheckContext, calls: RunCalls, explain: bool) -> None:
     doubt = context.doubt(run.span) or calls.doubt
     verdict.reason = doubt or _why_unseen(context, calls)
     verdict.toolless &= verdict.reason in ("", "empty_run")
-    if run.closed and not run.headless:
+    if run.has_own_span:
         verdict.silence = _silence(run)
     verdict.scope = (run.models[0] if run.models else run.span).origin.scope
     if explain:
@@ -199,7 +199,7 @@ def _silence(run: Run) -> int:
     span = run.span
     if span.end - span.start < _SHORT_SILENCE:
         return max(0, span.end - span.start)
-    members = (*run.models, *run.tools, *run.inner, *(below.span for below, _ in run.subruns))
+    members = run.models + run.tools + run.inner + run.subrun_spans
     ends = sorted([span.start, span.end, *(member.end for member in members)])
     return max(later - earlier for earlier, later in pairwise(ends))
 

@@ -87,7 +87,7 @@ def _unaccounted(context: CheckContext, calls: RunCalls) -> int:
     """Return how much of the run no child covers."""
     run, children = calls.run, context.tree.children
     covering = [turn.span for turn in calls.turns] + run.tools
-    covering += [below.span for below, _ in run.subruns]
+    covering += run.subrun_spans
     covering += [
         s for s in children.get(run.span.id, ()) if s.role == OTHER and s.id not in children
     ]

@@ -109,7 +109,7 @@ class _Search:
         quickest = min(turn.span.end - turn.span.start for turn in turns)
         self._long_enough = max(context.policy.min_tool_time, min(quickest // 10, 250 * MS))
         self._left_over = {tool.id for tool in calls.left_over}
-        work = *run.tools, *(below.span for below, _ in run.subruns), *context.tree.plain_work(run)
+        work = run.tools + run.subrun_spans + context.tree.plain_work(run)
         self._work = sorted(work, key=by_start)
         self._next = 0
         self._steps: list[SpanSummary] | None = None
@@ -249,8 +249,7 @@ def _model_steps(context: CheckContext, calls: RunCalls) -> set[str]:
 
 def _empty_model_steps(context: CheckContext, calls: RunCalls) -> list[SpanSummary]:
     tree, run, names = context.tree, calls.run, _model_steps(context, calls)
-    members = *run.models, *run.tools, *(below.span for below, _ in run.subruns)
-    holding = {span.id for member in members for span in tree.lineage(member)}
+    holding = tree.holding_members(run)
     steps = [run.span]
     for step in steps:
         steps += [span for span in tree.children.get(step.id, ()) if span.role == STEP]

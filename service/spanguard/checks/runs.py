@@ -51,6 +51,15 @@ class Run:
         self.subruns += piece.subruns
 
     @property
+    def has_own_span(self) -> bool:
+        """Whether its own span has arrived."""
+        return self.closed and not self.headless
+
+    @property
+    def subrun_spans(self) -> list[SpanSummary]:
+        return [run.span for run, _ in self.subruns]
+
+    @property
     def subagents(self) -> list[SpanSummary]:
         """The agent spans directly below, each of which may record a call by itself."""
         return [run.span for run, in_tool in self.subruns if not in_tool and run.span.role == AGENT]
@@ -116,10 +125,14 @@ class Tree:
                 return
             span = self.spans[span.parent]
 
+    def holding_members(self, run: Run) -> set[bytes]:
+        """Return the ids of a run's model spans, tool spans and sub-runs, and of those above."""
+        members = run.models + run.tools + run.subrun_spans
+        return {span.id for member in members for span in self.lineage(member)}
+
     def plain_work(self, run: Run) -> list[SpanSummary]:
         """Return the plain spans beside a run's members, such as queries and requests."""
-        members = *run.models, *run.tools, *(below.span for below, _ in run.subruns)
-        holding = {span.id for member in members for span in self.lineage(member)}
+        members, holding = run.models + run.tools + run.subrun_spans, self.holding_members(run)
         parents = {run.span.id, *(member.parent for member in members)}
         parents -= {member.id for member in members}
         beside = (span for parent in parents for span in self.children.get(parent, ()))
