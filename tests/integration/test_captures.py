@@ -4,6 +4,7 @@ import json
 import subprocess
 from collections import Counter
 
+from tests.support.bug_reports import assert_reported, reported
 from tests.support.captures import captures
 from tests.support.processes import Hop, http
 from tests.support.rig import marks
@@ -46,3 +47,24 @@ def test_the_hop_agrees_with_check_on_every_capture(tmp_path):
             text = json.dumps(capture.requests)
             violated = any(trace_id in text for trace_id in blamed)
             assert violated == (capture.truth["expect"] == "violation"), capture
+
+
+def test_each_reported_shape_gives_its_result_in_the_running_hop(tmp_path):
+    """Each is its own tenant and service, so that none learns from another."""
+    flags = "--mode", "observe", "--settle", "200ms", "--grace", "1s", "--remember", "3s"
+    with Hop(tmp_path, *flags) as hop:
+        for name, (lines, _) in reported().items():
+            for line in map(json.loads, lines):
+                for resource in line["resourceSpans"]:
+                    own = {"key": "service.name", "value": {"stringValue": name}}
+                    resource["resource"]["attributes"].append(own)
+                url, headers = hop.url("http/json") + "/v1/traces", {"x-scope-orgid": name}
+                http.post(url, json=line, headers=headers).raise_for_status()
+        hop.wait_until(lambda: hop.metric("spanguard_remembered_traces") > 0)
+        hop.wait_until(lambda: hop.metric("spanguard_remembered_traces") == 0, 40)
+        samples = [sample for sample in hop.metrics() if sample.value]
+        for name, (_, expected) in reported().items():
+            found = hop.get("/api/findings", tenant=name, status="open").json()["findings"]
+            own = [s for s in samples if s.labels.get("service_name") == name]
+            runs = [s.labels["verdict"] for s in own if s.name == "spanguard_runs_total"]
+            assert_reported(expected, [(f["kind"], f["severity"]) for f in found], runs)

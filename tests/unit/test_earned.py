@@ -1,21 +1,31 @@
 """A run is `ok` only if it was seen to be whole."""
 
 import json
-import tarfile
 
 import pytest
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 from spanguard.checks.rules import TURN_RULES
 from spanguard.otlp.json_codec import to_protobuf
 from spanguard.otlp.signals import TRACES
-from tests.support.captures import FOLDER
+from tests.support.bug_reports import assert_reported, reported
 from tests.support.rig import Rig, findings, kinds, reports
-from tests.support.shapes import agent, call_id, chat, missing, one_call, span, step, tool, trace
+from tests.support.shapes import (
+    EPOCH,
+    agent,
+    any_value,
+    call_id,
+    chat,
+    missing,
+    new_id,
+    one_call,
+    span,
+    step,
+    tool,
+    trace,
+)
 
 LOST, MODEL_LOST = "tool_span_lost", "model_span_lost"
-with tarfile.open(FOLDER / "reports.tar.xz") as tar:
-    FILES = {member.name: tar.extractfile(member).read() for member in tar}
-REPORTED = json.loads(FILES["expected.json"])
 
 
 def verdicts(*traces, **settings):
@@ -23,9 +33,10 @@ def verdicts(*traces, **settings):
 
 
 @pytest.mark.parametrize("live", [False, True], ids=["check", "hop"])
-@pytest.mark.parametrize("name", REPORTED)
+@pytest.mark.parametrize("name", reported())
 def test_a_shape_from_a_bug_report(name, live):
-    bodies = [to_protobuf(TRACES, line)[0] for line in FILES[f"{name}.jsonl"].splitlines()]
+    lines, expected = reported()[name]
+    bodies = [to_protobuf(TRACES, line)[0] for line in lines]
     found, runs = findings(*bodies), verdicts(*bodies)
     if live:
         rig = Rig()
@@ -33,15 +44,7 @@ def test_a_shape_from_a_bug_report(name, live):
             rig.send(body)
         rig.wait_for_good()
         found, runs = rig.open_findings(), list(rig.verdicts())
-    loud = {f.kind for f in found if f.severity != "info" or f.kind == "span_detached"}
-    match REPORTED[name]["expect"]:
-        case "not ok":
-            assert runs
-            assert "ok" not in runs
-        case "quiet":
-            assert loud == set()
-        case kind:
-            assert loud == {kind}
+    assert_reported(expected, [(f.kind, f.severity) for f in found], runs)
 
 
 def prompt(text="Hello"):
@@ -50,13 +53,15 @@ def prompt(text="Hello"):
 
 REASONS = {
     "call_unconfirmed": agent(0, 900, chat(5, 300, calls=["c1"])),
+    "maybe_resumed": agent(0, 900, tool(305, 500), chat(505, 895, gets=["c1", "c2"])),
+    "no_last_turn": agent(0, 900, chat(5, 300, calls=["c1"]), tool(305, 500, "c1")),
     "run_span_missing": missing(*one_call().children),
     "no_model_spans": agent(0, 900, tool(5, 500)),
     "empty_run": agent(0, 5000, calls=[]),
     "content_off": agent(0, 900, chat(5, 895, content=False)),
     "no_output": agent(0, 900, chat(5, 895, content=False, attributes=prompt())),
     "calls_in_text": agent(0, 900, chat(5, 300, attributes={"p": "Action Input:"}), chat(505, 895)),
-    "warning": agent(0, 5000, chat(5, 300, calls=["c1"]), tool(4000, 4000, "c1")),
+    "warning": agent(0, 4005, chat(5, 300, calls=["c1"]), tool(4000, 4000, "c1")),
 }
 
 
@@ -83,6 +88,13 @@ TURNS = {
         step(5, 300, name="model"),
         tool(305, 500, "c1"),
         step(504, 896, after("c1"), name="model"),
+    ),
+    "answer_after_call": agent(
+        0,
+        900,
+        chat(5, 300, calls=["c1"]),
+        tool(305, 500, "c1"),
+        attributes={"gen_ai.response.finish_reasons": ["stop"]},
     ),
     "result_after_prompt": agent(0, 900, after("c1"), attributes=prompt()),
     "tokens_beyond": agent(0, 900, chat(5, 300, tokens=(9, 1)), tokens=(15, 2)),
@@ -126,6 +138,38 @@ def test_an_earlier_runs_call_is_no_evidence():
     paused = trace(agent(-900, -500, chat(-895, -505, calls=["c1"])))
     assert kinds(paused, trace(TURNS["stretch_before_call"])) == []
     assert kinds(trace(agent(0, 900, tool(2, 500, "c1"), after("c1")))) == []
+
+
+def test_a_logged_answer_proves_its_model_call():
+    spans = trace(agent(0, 900, tool(305, 500, "c1"), after("c1")))
+    record = {
+        "trace_id": spans[0].span.trace_id,
+        "span_id": new_id(8),
+        "time_unix_nano": EPOCH + 300 * 10**6,
+        "event_name": "gen_ai.choice",
+        "body": any_value({"finish_reason": "tool_calls", "message": {}}),
+    }
+    logs = ExportLogsServiceRequest(resource_logs=[{"scope_logs": [{"log_records": [record]}]}])
+    (finding,) = findings(spans, logs=[logs.SerializeToString()])
+    assert (finding.severity, finding.evidence["rule"]) == ("error", "logged_answer")
+
+
+def mastra_step(start, end, *children, calls=()):
+    asked = [{"toolCallId": call_id(call), "toolName": "search"} for call in calls]
+    output = {"mastra.model_step.output": json.dumps({"toolCalls": asked})}
+    return span("step", start, end, *children, attributes=output | {"mastra.span.type": "step"})
+
+
+def test_mastras_result_chunk_proves_a_call_and_its_step_is_no_model_span():
+    def run(*children):
+        last = mastra_step(504, 896, chat(505, 895, content=False, tokens=(9, 1)))
+        return trace(agent(0, 900, mastra_step(4, 502, *children, calls=["c1"]), last))
+
+    asks = chat(5, 300, content=False, tokens=(5, 1))
+    chunk = {"mastra.span.type": "model_chunk", "mastra.metadata.toolCallId": call_id("c1")}
+    assert kinds(run(asks, span("chunk", 501, 501, attributes=chunk))) == [LOST]
+    assert kinds(run(asks)) == ["tool_span_unconfirmed"]
+    assert verdicts(run(tool(305, 500, "c1"))) == ["no_model_spans"]
 
 
 def test_a_model_span_in_a_trace_of_its_own_is_detached_and_not_lost():

@@ -11,6 +11,7 @@ from spanguard.dialects.parsing.calls import is_unique, same_name, suggested_by
 from spanguard.model.spans import (
     AGENT,
     CACHES_CALLS,
+    COMPLAINED,
     ORDINARY,
     PAUSED,
     REMOTE_AGENT,
@@ -97,10 +98,12 @@ def gather(
         "already_reported": call.id in search.reported,
     }
     if expected.source is Source.RESUMED:
-        seen["already_reported"] |= is_unique(call.id) and call.id in context.declared_ids()
+        seen["already_reported"] |= is_unique(call.id) and call.id in context.declared_ids
         return CallEvidence(resumed=True, **seen), found, {}
     seen["name_suggests"] = _suggested(context, call)
     pause, unread = _read_messages(expected, call, answers, seen)
+    if seen["result"] == COMPLAINED and call.id in context.answered_ids:
+        seen["result"] = ORDINARY
     seen["had_time"] = pause >= policy.min_tool_time
     seen["doubt"] = "split" if unsure else _doubt(context, expected, call, search, unread)
     seen["agent_only"] = expected.source is Source.AGENT_OUTPUT

@@ -1,6 +1,7 @@
 """One trace under judgement: what the checks can ask, and where they put what they find."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from hashlib import blake2b
 from typing import Any, Protocol
 
@@ -16,6 +17,7 @@ from spanguard.model.spans import (
     MODEL,
     OTHER,
     REPEATED,
+    RESULT,
     ROLE_NAMES,
     TOOL,
     Call,
@@ -87,7 +89,6 @@ class CheckContext:
         # When model spans that have not arrived logged their answers.
         self.unplaced_logs: list[int] = []
         self.logged: set[bytes] = set()
-        self._declared: set[str] | None = None
         # Whether any span links to another trace.
         self.linked = False
         # Different thresholds in one trace mean that a sampler may have left holes in it.
@@ -104,12 +105,16 @@ class CheckContext:
                 self.stripped |= bool(span.traits & DROPPED) and span.role == OTHER
                 self.repeated |= bool(span.traits & REPEATED)
 
+    @cached_property
     def declared_ids(self) -> set[str]:
-        """Return the ids of the calls that any model span of the trace asked for."""
-        if self._declared is None:
-            outputs = (s.output for s in self.tree.spans.values() if s.role == MODEL)
-            self._declared = {call.id for output in outputs if output for call in output.calls}
-        return self._declared
+        """The ids of the calls that any model span of the trace asked for."""
+        outputs = (s.output for s in self.tree.spans.values() if s.role == MODEL)
+        return {call.id for output in outputs if output for call in output.calls}
+
+    @cached_property
+    def answered_ids(self) -> set[str]:
+        """The ids of the calls whose result has a span of its own."""
+        return {span.call_id for span in self.tree.spans.values() if span.traits & RESULT}
 
     def doubt(self, span: SpanSummary) -> str:
         """Return why a span's absence within this one would prove nothing, if there is a reason."""

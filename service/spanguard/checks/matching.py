@@ -5,7 +5,6 @@ stricter ones left. In doubt a span covers a call: a wrong match hides a loss, w
 pages somebody.
 """
 
-from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from itertools import islice
@@ -152,42 +151,3 @@ def event_spans(span: SpanSummary) -> list[SpanSummary]:
         structs.replace(base, id=b"%b%d" % (span.id, n), label=call.name, call_id=call.id)
         for n, call in enumerate(span.event_calls)
     ]
-
-
-class SpareSpans:
-    """The tool spans of a trace that their own run, if any, has no call for."""
-
-    def __init__(self, spare: Iterable[SpanSummary], everything: Iterable[SpanSummary]) -> None:
-        self._by_id = {span.call_id: span for span in everything if span.call_id}
-        self._by_name: dict[str, list[SpanSummary]] = {}
-        self._all = sorted(spare, key=by_start)
-        self._taken: set[bytes] = set()
-        for span in self._all:
-            self._by_name.setdefault(span.label, []).append(span)
-
-    def cover(self, expected: ExpectedCall, tolerance: int) -> None:
-        call = expected.call
-        if expected.fit is not None:
-            return
-        if call is not None and call.id in self._by_id and is_unique(call.id):
-            expected.span = self._by_id[call.id]
-            self._taken.add(expected.span.id)
-            return
-        # A streamed run can close before its last turn's calls are dispatched.
-        last = expected.closes >= expected.run.span.end
-        for pool in (self._all,) if call is None else map(self._pool, (call.name, "")):
-            first = bisect_left(pool, expected.since - tolerance, key=lambda span: span.start)
-            for index in range(first, min(first + _NEARBY, len(pool))):
-                span = pool[index]
-                if span.start > expected.closes + tolerance and not last:
-                    break
-                if call is None or (
-                    span.id not in self._taken and not are_different(call.id, span.call_id)
-                ):
-                    expected.span = span
-                    if call is not None:
-                        self._taken.add(pool.pop(index).id)
-                    return
-
-    def _pool(self, name: str) -> list[SpanSummary]:
-        return self._by_name.get(name, [])

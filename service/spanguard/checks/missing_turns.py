@@ -21,7 +21,9 @@ from spanguard.model import kinds
 from spanguard.model.policy import MS
 from spanguard.model.spans import (
     AGENT,
+    ASKED,
     FAILED,
+    FINISHED,
     LIFETIME_USAGE,
     MODEL,
     STEP,
@@ -44,7 +46,10 @@ class Interval(NamedTuple):
 def verify(context: CheckContext, calls: RunCalls) -> str:
     if not calls.turns or calls.run.headless:
         return "unseen"
-    suspect = calls.left_over or calls.open or calls.has_stretch or context.unplaced_logs
+    last = calls.turns[-1]
+    idle = last.closes - max(tool.end for tool in last.tools) if last.tools else 0
+    has_stretch = calls.has_stretch or idle >= context.policy.min_tool_time
+    suspect = calls.left_over or calls.open or has_stretch or context.unplaced_logs
     return "fails" if suspect or _has_more_tokens(calls) else "holds"
 
 
@@ -60,7 +65,8 @@ def diagnose(context: CheckContext, calls: RunCalls) -> str:
     search = _Search(context, calls)
     found = [(i, *search.gather(i)) for i in search.intervals()]
     ruled = [(first_match(TURN_RULES, evidence), i, unasked) for i, evidence, unasked in found]
-    ruled = [row for row in ruled if row[0].outcome != "healthy"]
+    calls.doubt = next((row[0].id for row in ruled if row[0].outcome == "unseen"), "")
+    ruled = [row for row in ruled if row[0].outcome in ("lost", "suspected")]
     # Tokens cannot say where they were spent, so they count for one stretch, and only if alone.
     surest = [row for row in ruled if row[0].id != "tokens_beyond"] or ruled[-1:]
     for rule, interval, unasked in surest:
@@ -76,7 +82,7 @@ def diagnose(context: CheckContext, calls: RunCalls) -> str:
             search.expect(interval, unasked)
         if not lone_spans.explain(context, calls, interval.start, interval.end, unasked):
             _report(context, calls, interval, rule.id, rule.explanation, rule.outcome == "lost")
-    return "fails" if surest else "holds"
+    return "fails" if surest else "unseen" if calls.doubt else "holds"
 
 
 def _report(
@@ -106,7 +112,7 @@ class _Search:
         run, turns = calls.run, calls.turns
         self._more_tokens = _has_more_tokens(calls)
         # A model call takes time, so a much shorter stretch than its quickest cannot hide one.
-        quickest = min(turn.span.end - turn.span.start for turn in turns)
+        self._quickest = quickest = min(turn.span.end - turn.span.start for turn in turns)
         self._long_enough = max(context.policy.min_tool_time, min(quickest // 10, 250 * MS))
         self._left_over = {tool.id for tool in calls.left_over}
         work = run.tools + run.subrun_spans + context.tree.plain_work(run)
@@ -151,28 +157,43 @@ class _Search:
         unasked = [] if calls.verdict.reason else self._unasked(told, spare, at.before is None)
         answered = {result.id for result in told.results}
         pending = at.after is None and bool(asked)
+        summed_up = self._is_summed_up()
         if unasked and at.before is None:
             span.read()
         evidence = TurnEvidence(
             logged=logged,
             unasked=bool(unasked),
             has_tool_span=bool(spare),
+            some_lack_spans=len(spare) < len(unasked),
             follows_a_call=bool(asked) and (bool(spare) or all(c.id in answered for c in asked)),
             is_first=at.before is None,
             began_afresh=span.input is not None and span.input.prompted,
             asked_elsewhere=bool(unasked) and any(map(self._is_claimed, spare)),
             pending=pending,
+            as_long_as_a_turn=bool(inside) and 2 * stretch >= self._quickest and not summed_up,
+            finished_later=pending and self._finished_later(at.before),
             empty_step=bool((unasked and spare) or pending) and self._has_empty_step(at),
             more_tokens=self._more_tokens and self._tokens_are_its_own(bool(unasked)),
             accounted_for=bool(unasked) and self._is_accounted_for(),
         )
         return evidence, unasked
 
+    def _finished_later(self, last: Turn | None) -> bool:
+        span = self._calls.run.span
+        if last is None or span.role != AGENT or span.traits & (FINISHED | FAILED) != FINISHED:
+            return False
+        return bool(last.traits & ASKED) and not (self._calls.run.subruns or self._is_summed_up())
+
+    def _is_summed_up(self) -> bool:
+        span = self._calls.run.span
+        tokens = span.tokens_in, span.tokens_out
+        return span.tokens_in > 0 and tokens == total_tokens(self._calls.turns)
+
     def _is_accounted_for(self) -> bool:
         calls, span = self._calls, self._calls.run.span
         told = span.input
         return (
-            (span.tokens_in > 0 and (span.tokens_in, span.tokens_out) == total_tokens(calls.turns))
+            self._is_summed_up()
             or (span.output is not None and told is None)
             or (told is not None and (told.answering or bool(told.approved)))
             or calls.turns[0].span.id in self._context.logged
@@ -181,7 +202,7 @@ class _Search:
 
     def _unasked(self, told: Messages, spare: list[SpanSummary], first: bool) -> list[Call]:
         """Return the calls whose results a model was given, and that no recorded output made."""
-        names, declared = {c.id: c.name for c in told.calls}, self._context.declared_ids()
+        names, declared = {c.id: c.name for c in told.calls}, self._context.declared_ids
         results = [r for r in told.results if r.recent and told.answering]
         found = [Call(r.id, r.name or names.get(r.id, "")) for r in results]
         found = [call for call in found if (call.id not in declared if call.id else first)]

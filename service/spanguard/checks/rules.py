@@ -179,6 +179,8 @@ class TurnEvidence(Struct, frozen=True, kw_only=True):
     # Whether a call that no recorded output asked for has a result or a span after it.
     unasked: bool = False
     has_tool_span: bool = False
+    # Whether others that the same prompt answers have none.
+    some_lack_spans: bool = False
     # Whether a run in another trace asked for that call.
     asked_elsewhere: bool = False
     # Whether the stretch opens the run, and whether the run's input ends in the user's words.
@@ -187,14 +189,22 @@ class TurnEvidence(Struct, frozen=True, kw_only=True):
     # Whether the turn before asked for tools, and the conversation goes on from there or ends.
     follows_a_call: bool = False
     pending: bool = False
+    as_long_as_a_turn: bool = False
     empty_step: bool = False
     more_tokens: bool = False
+    # Whether the run says that it ended with an answer, although its last turn asked for tools.
+    finished_later: bool = False
     # Whether the run's tokens, steps or log records leave no room for another model call, or the
     # run was given no prompt.
     accounted_for: bool = False
 
+    @property
+    def opens_with_a_call(self) -> bool:
+        return self.unasked and self.has_tool_span and self.is_first and not self.accounted_for
+
 
 _M: Final = TurnEvidence
+# A row whose outcome is "unseen" raises nothing, and its id is why the run is inconclusive.
 # fmt: off
 TURN_RULES: Final[tuple[Rule[TurnEvidence], ...]] = (
     Rule("logged_answer", "lost", "a log record holds its answer",
@@ -210,16 +220,22 @@ TURN_RULES: Final[tuple[Rule[TurnEvidence], ...]] = (
          lambda e: e.unasked and e.more_tokens, _M(unasked=True, more_tokens=True)),
     Rule("empty_model_step", "lost", "the step that makes model calls ran, and holds none",
          lambda e: e.empty_step, _M(pending=True, empty_step=True)),
+    Rule("answer_after_call", "lost", "the run ended with an answer, and its last turn with a call",
+         lambda e: e.finished_later, _M(pending=True, finished_later=True)),
     Rule("tokens_beyond", "suspected", "the run counts more tokens, and has time unaccounted for",
          lambda e: e.more_tokens, _M(more_tokens=True)),
     # A run that is handed another's conversation looks the same.
     Rule("result_after_prompt", "suspected", "a result that nothing asked for follows its prompt",
          lambda e: e.unasked and e.is_first and e.began_afresh,
          _M(unasked=True, is_first=True, began_afresh=True)),
+    Rule("maybe_resumed", "unseen", "only some of a turn's calls ran here, as after an approval",
+         lambda e: e.opens_with_a_call and e.some_lack_spans,
+         _M(unasked=True, has_tool_span=True, is_first=True, some_lack_spans=True)),
     # A run that resumes an earlier one's calls starts on them at once.
     Rule("stretch_before_call", "suspected", "a tool that nothing asked for ran after a stretch",
-         lambda e: e.unasked and e.has_tool_span and e.is_first and not e.accounted_for,
-         _M(unasked=True, has_tool_span=True, is_first=True)),
+         lambda e: e.opens_with_a_call, _M(unasked=True, has_tool_span=True, is_first=True)),
+    Rule("no_last_turn", "unseen", "the run went on after its last call, for about a turn's time",
+         lambda e: e.pending and e.as_long_as_a_turn, _M(pending=True, as_long_as_a_turn=True)),
     Rule("history", "healthy", "any calls are an earlier run's",
          lambda e: True, _M(unasked=True, is_first=True)),
 )

@@ -11,6 +11,10 @@ REASONS: Final = {
     "attributes_dropped": "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT and OTEL_SPAN_EVENT_COUNT_LIMIT.",
     "call_unconfirmed": "A call has no span, and nothing shows whether it ran. Give cached and "
     "refused calls a span too, or exempt the tool.",
+    "maybe_resumed": "The run begins with a call that nothing in it asked for. Set "
+    "gen_ai.tool.call.id on tool spans, so that it can be joined to the run that did.",
+    "no_last_turn": "The run goes on after its last tool call, with no model span. If none is due, "
+    "give that work a span, or report the run's tokens on its span.",
     "run_span_missing": "The run's own span never came. End it in `finally`, and flush before the "
     "process exits.",
     "no_model_spans": "The run has tool spans or calls, and no model span. Instrument the model "

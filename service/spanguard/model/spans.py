@@ -36,6 +36,8 @@ UNRECOGNISED: Final = 65536  # It looks like an LLM's span, and no dialect reads
 NESTS_TURNS: Final = 131072  # A model span below this one is the next turn, not the same call.
 PROMPT_ONLY: Final = 262144  # It records its prompt and no answer.
 CACHES_CALLS: Final = 524288  # Its framework answers a repeated call from a cache, with no span.
+RESULT: Final = 1 << 20  # It only records that the result of `call_id` came back.
+WRAPS_MODEL: Final = 1 << 21  # It stands for a turn, and the model call has its own span inside.
 
 # How a call was answered, from most to least like a tool having run.
 ORDINARY: Final = 0

@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import Final, NamedTuple
 
 from spanguard.model.findings import Finding, Verdict
-from spanguard.model.kinds import DETACHED, LOST
+from spanguard.model.kinds import DETACHED, LOST, MODEL_LOST
 from spanguard.model.spans import OTHER, SpanSummary
 
 by_start: Final = attrgetter("start", "id")
@@ -13,6 +13,7 @@ _BAR: Final = 28
 _LABEL: Final = 52
 _MAX_ROWS: Final = 60
 _MAX_INDENT: Final = 8
+_STATES: Final = {LOST.name: "lost", MODEL_LOST.name: "lost", DETACHED.name: "detached"}
 _COLOURS: Final = {"error": "31", "warning": "33", "info": "2"}
 
 
@@ -52,8 +53,9 @@ def _rows(spans: dict[bytes, SpanSummary], findings: Sequence[Finding]) -> Itera
     while stack:
         item, lead, indent = stack.pop()
         if isinstance(item, Finding):
-            state = {LOST.name: "lost", DETACHED.name: "detached"}.get(item.kind, "no span")
-            label = f"{lead}[{state}] {item.tool or 'tool call'}"
+            state = _STATES.get(item.kind, "no span")
+            what = item.tool or ("model call" if item.kind == MODEL_LOST.name else "tool call")
+            label = f"{lead}[{state}] {what}"
             yield _Row(label, _start(item), int(item.evidence["gap_end_unix_nano"]), [item], True)
             continue
         yield _Row(lead + item.name, item.start, item.end, on.get(item.id, ()))

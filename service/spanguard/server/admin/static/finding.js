@@ -6,10 +6,10 @@ import { ago, count, duration, moment, owner } from "./format.js";
 import { kindLabel, whatChanged } from "./groups.js";
 import { loading } from "./states.js";
 import { waterfall } from "./waterfall.js";
-import { evidenceTitle, kindTitle, resolutionText, ruleText, spelled } from "./words.js";
+import { evidenceTitle, kindTitle, resolutionText, spelled } from "./words.js";
 
 const MAX_RELATED = 20;
-// The waterfall and the rule's sentence already say these.
+// The waterfall and the message already say these.
 const SHOWN_ELSEWHERE = ["rule", "call", "gap_start_unix_nano", "gap_end_unix_nano"];
 
 function backendLink(url, label) {
@@ -77,7 +77,7 @@ function evidenceCard({ finding, kind }) {
   const figures = Object.entries(evidence).filter(([name]) => !SHOWN_ELSEWHERE.includes(name));
   return card(
     "Evidence",
-    h("p", evidence.rule ? ruleText(evidence.rule) : prose(kind.meaning)),
+    h("p", prose(kind.meaning)),
     facts([
       ...figures.map(([name, value]) => [evidenceTitle(name), evidenceValue(name, value)]),
       ["Call id", copyable(finding.call_id)],

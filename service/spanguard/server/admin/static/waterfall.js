@@ -8,7 +8,7 @@ import { kindTitle } from "./words.js";
 
 const MAX_INDENT = 8;
 const ROLES = { agent: "Agent", model: "Model", tool: "Tool", other: "Other" };
-const GAPS = { tool_span_lost: "Lost span", tool_span_detached: "In another trace" };
+const GAPS = { tool_span_lost: "Lost span", model_span_lost: "Lost span", tool_span_detached: "In another trace" };
 // A long trace shows this many rows on each side of the fault, until it is unfolded.
 const NEARBY = 8;
 
@@ -32,7 +32,7 @@ function spanRow(span) {
 function gapRow(finding) {
   const start = BigInt(finding.evidence.gap_start_unix_nano);
   const end = BigInt(finding.evidence.gap_end_unix_nano);
-  const name = finding.tool || "tool call";
+  const name = finding.tool || (finding.kind === "model_span_lost" ? "model call" : "tool call");
   return { parent: finding.span_id, name, role: "gap", start, end, timed: start > 0n, faults: [finding] };
 }
 
