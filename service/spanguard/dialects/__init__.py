@@ -33,6 +33,8 @@ class Dialect:
     read_messages: Reader = _nothing
     # Lower goes first. Particular dialects precede the general ones that they extend.
     order: int = 0
+    # The name of a scope whose spans are read without a marker, since some have no attributes.
+    scope: str | None = None
 
 
 @cache
@@ -51,13 +53,18 @@ def _markers() -> tuple[tuple[str, int], ...]:
 
 
 @cache
+def _scopes() -> dict[str | None, int]:
+    return {dialect.scope: 1 << n for n, dialect in enumerate(known())}
+
+
+@cache
 def _selection(bits: int) -> tuple[Dialect, ...]:
     return tuple(dialect for n, dialect in enumerate(known()) if bits >> n & 1)
 
 
-def shown_by(keys: Container[str]) -> tuple[Dialect, ...]:
-    """Return the dialects that have a marker among these attribute keys."""
-    bits = 0
+def shown_by(keys: Container[str], scope: str = "") -> tuple[Dialect, ...]:
+    """Return the dialects that have a marker among these attribute keys, or claim the scope."""
+    bits = _scopes().get(scope, 0)
     for key, bit in _markers():
         if key in keys:
             bits |= bit

@@ -57,7 +57,7 @@ _origin_cached = lru_cache(maxsize=2048)(origin_of)
 def reader_for(scope: ScopeSpans, described: tuple[Dialect, ...] = ()) -> SpanReader:
     envelope = scope.envelope
     origin = (_origin_cached if envelope.is_small else origin_of)(envelope.resource, envelope.scope)
-    dialects = known() if scope.odd else shown_by(scope.keys)
+    dialects = known() if scope.odd else shown_by(scope.keys, origin.scope)
     if described:
         shown = tuple(d for d in described if scope.odd or d.markers[0] in scope.keys)
         dialects = shown + dialects
