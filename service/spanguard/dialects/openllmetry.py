@@ -25,11 +25,15 @@ def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
         )
     if role == TOOL:
         summary.call_id = text(attributes, "traceloop.association.properties.lc_tool_call_id")
-    if role is None and (
-        _FLAT_OUTPUT[0] in attributes
-        or _FLAT_OUTPUT[1] in attributes
-        or _FLAT_INPUT in attributes
-        or value(attributes, _REQUEST_TYPE) in ("chat", "completion")
+    if (
+        role is None
+        and (summary.role == MODEL or not summary.traits & ROLE_DECIDED)
+        and (
+            _FLAT_OUTPUT[0] in attributes
+            or _FLAT_OUTPUT[1] in attributes
+            or _FLAT_INPUT in attributes
+            or value(attributes, _REQUEST_TYPE) in ("chat", "completion")
+        )
     ):
         role = MODEL
         _read_output(attributes, summary)
