@@ -36,10 +36,15 @@ _BY_STACK: Final = {
         "_MESSAGES forms.",
         "langfuse": "Have Langfuse's `mask` function keep tool calls and their ids.",
         "langsmith": "Unset LANGSMITH_HIDE_INPUTS and LANGSMITH_HIDE_OUTPUTS.",
+        "claude_code": "Claude Code's model spans name no calls, so only whole turns are checked.",
+        "codex": "Codex's model spans name no calls, so only whole turns are checked.",
+        "quarkus": "Quarkus LangChain4j's model spans name no calls, so only whole turns are "
+        "checked. A `ChatModelSpanContributor` can add `gen_ai.output.messages`.",
         "openlit": "Pass `capture_message_content=True` to `openlit.init`.",
         "pydantic-ai": "Set `include_content=True` in `InstrumentationSettings`.",
         "springframework": "Spring AI puts no messages on spans, so only whole turns are checked. "
         "An `ObservationFilter` can add `gen_ai.output.messages`.",
+        "litellm": "Set USE_OTEL_LITELLM_REQUEST_SPAN=true, and unset `turn_off_message_logging`.",
     },
     "no_model_spans": {
         "autogen": "AutoGen records no model calls. Instrument the model client, as with "
