@@ -5,7 +5,7 @@ from pathlib import Path
 
 from spanguard.checks.invariants import INVARIANTS
 from spanguard.checks.rules import LOSS_RULES, ORPHAN_RULES, TURN_RULES
-from spanguard.detector import CAUSES
+from spanguard.detector import GAP_CAUSES
 from spanguard.metrics import catalogue as metrics
 from spanguard.model.kinds import KINDS
 from spanguard.model.reasons import REASONS
@@ -110,7 +110,7 @@ def _checks() -> Iterator[str]:
     yield _table(("Reason", "What to do"), ((f"`{name}`", fix) for name, fix in REASONS.items()))
     yield "## Ingest gaps"
     yield "Why the hop may have missed spans: the `cause` label of `spanguard_held_back_total`."
-    yield _table(("Cause", "Meaning"), ((f"`{name}`", says) for name, says in CAUSES.items()))
+    yield _table(("Cause", "Meaning"), ((f"`{name}`", says) for name, says in GAP_CAUSES.items()))
 
 
 def _rules() -> Iterator[str]:

@@ -20,8 +20,12 @@ inhibit_rules:
   # One fault in one agent gives one notification.
   - source_matchers: ['alertname="SpanguardToolSpanLoss"']
     target_matchers:
-      - alertname=~"SpanguardToolSpanLossSlowBurn|SpanguardToolCoverageCollapse"
+      - alertname=~"SpanguardToolSpanLossSlowBurn|SpanguardToolCoverageCollapse|SpanguardToolsNotTraced"
     equal: [service_name, agent]
+  # Traces that are split look like runs that lack their span, and like tools that have none.
+  - source_matchers: ['alertname="SpanguardTracesSplit"']
+    target_matchers:
+      - alertname=~"SpanguardRunSpansMissing|SpanguardToolSpansOrphaned|SpanguardToolCoverageCollapse"
   # These two follow from a hop that is down or refusing.
   - source_matchers: ['alertname=~"SpanguardDown|SpanguardDiskFilling"']
     target_matchers: ['alertname=~"SpanguardRunsVanished|SpanguardRunsInconclusive"']

@@ -45,6 +45,8 @@ groups:
                   kind=~"tool_span_(lost|unconfirmed)", by=~"late_span|backfill"}),
                 "what", "covered", "", "")
               or label_replace(
+                sum without () (spanguard_tool_spans_total), "what", "tool_spans", "", "")
+              or label_replace(
                 sum without (verdict, reason) (spanguard_runs_total),
                 "what", "runs", "", "")
               or label_replace(
@@ -202,6 +204,12 @@ groups:
           call_ids: &call_ids >-
             {{ with printf "topk(1, spanguard_missing_call_sample{service_name=%q, agent=%q})"
             $labels.service_name $labels.agent | query }}{{ . | first | label "call_ids" }}{{ end }}
+          cause: &cause >-
+            {{ with printf "topk(1, spanguard_missing_call_fault{service_name=%q, agent=%q})"
+            $labels.service_name $labels.agent | query }}{{ . | first | label "cause" }}{{ end }}
+          fixed_by: &fixed_by >-
+            {{ with printf "topk(1, spanguard_missing_call_fault{service_name=%q, agent=%q})"
+            $labels.service_name $labels.agent | query }}{{ . | first | label "fixed_by" }}{{ end }}
           findings_url: &errors >-
             http://localhost:9464/#/findings?status=open&severity=error
             {{- if ne $labels.service_name "_other" -}}
@@ -250,6 +258,8 @@ groups:
             {{ $labels.service_name }} / {{ $labels.agent }} has {{ printf "%.0f" $value }}
             tool calls of the last 3 days whose span is lost or detached.
           call_ids: *call_ids
+          cause: *cause
+          fixed_by: *fixed_by
           findings_url: *errors
           runbook_url: docs/runbooks.md#spanguardtoolspanlossslowburn
 
@@ -296,7 +306,31 @@ groups:
             {{- end }}
           runbook_url: docs/runbooks.md#spanguardtoolspansorphaned
 
-      # The same hour last week knows about nights and weekends. Younger agents have less to go by.
+      - alert: SpanguardToolsNotTraced
+        expr: |
+          max without (what, window) (spanguard:events:increase{what="turns", window="6h"} >= 5)
+          unless max without (what, tally) (spanguard:events:total{what=~"tool_spans|covered"} > 0)
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: An agent calls tools, and has never had a tool span.
+          description: >-
+            In 6 hours, {{ printf "%.0f" $value }} turns of {{ $labels.service_name }} /
+            {{ $labels.agent }} asked for tools.
+          runbook_url: docs/runbooks.md#spanguardtoolsnottraced
+
+      - alert: SpanguardTracesSplit
+        expr: sum(increase(spanguard_causes_total{cause="split_routing"}[30m])) > 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: Parts of many services' traces are not reaching this hop.
+          description: >-
+            In 30 minutes, {{ printf "%.0f" $value }} findings had the cause split_routing. Until
+            that is mended, these services' own losses page nobody.
+          findings_url: http://localhost:9464/#/findings?status=open&cause=split_routing
+          runbook_url: docs/runbooks.md#spanguardtracessplit
+
       - alert: SpanguardRunSpansMissing
         expr: |
           max without (window) (
@@ -314,6 +348,7 @@ groups:
           findings_url: http://localhost:9464/#/findings?status=open&kind=parent_missing
           runbook_url: docs/runbooks.md#spanguardrunspansmissing
 
+      # The same hour last week knows about nights and weekends. Younger agents have less to go by.
       - alert: SpanguardRunsVanished
         expr: |
           max without (what, window) (

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from spanguard.metrics.missing import Fault
 from tests.support.alert_cases import BUSY, CASES, Target, burst, fires, quiet, steady
 from tests.support.processes import REPOSITORY
 from tests.support.prometheus import RULES, alerts, read, write
@@ -12,6 +13,7 @@ from tests.support.tools import installed, run
 
 ALERTS = alerts(read(RULES))
 LOSS = "SpanguardToolSpanLoss"
+FILTERED = Fault("tool_span_lost", "filtered", "pipeline", "search", "1.2")
 
 
 def promtool(folder, case, rules=RULES, **expectations):
@@ -85,7 +87,7 @@ def test_a_service_can_have_its_own_objective(tmp_path, service, expect):
     ],
 )
 def test_the_page_quotes_its_own_agents_ids_and_links_to_the_rest(tmp_path, who, filters):
-    losing = Target(who=who, missing=burst(7, 2), sample=["call_1", "call_2"])
+    losing = Target(who=who, missing=burst(7, 2), sample=["call_1", "call_2"], fault=FILTERED)
     bystander = Target("b", who=(who[0], "another"), sample=["x", "y", "z"])
     expected = {
         "exp_labels": {"severity": "page", "service_name": who[0], "agent": who[1]},
@@ -94,6 +96,8 @@ def test_the_page_quotes_its_own_agents_ids_and_links_to_the_rest(tmp_path, who,
             "description": f"{who[0]} / {who[1]} has 7 recent tool or model calls whose span "
             "is lost or detached.",
             "call_ids": "call_1 call_2",
+            "cause": "filtered",
+            "fixed_by": "pipeline",
             "findings_url": f"http://localhost:9464/#/findings?status=open&severity=error{filters}",
             "runbook_url": "docs/runbooks.md#spanguardtoolspanloss",
         },

@@ -122,6 +122,7 @@ def test_langgraph_tool_in_a_thread_pool_is_detached_and_not_lost(run, hop, sink
     assert counts(hop, "runs", "verdict") == {"violated": 1}
     assert counts(hop, "tool_calls", "outcome") == {"detached": 1}
     assert counts(hop, "findings", "kind", "severity") == {"tool_span_detached/error": 1}
+    assert counts(hop, "causes", "cause") == {"context_lost": 1}
     assert marks(sink)["forecaster"] == ["tool_span_detached"]
     agent, tool = only(sink, "forecaster"), only(sink, "get_weather")
     assert tool.trace_id != agent.trace_id
@@ -129,16 +130,22 @@ def test_langgraph_tool_in_a_thread_pool_is_detached_and_not_lost(run, hop, sink
 
 
 @pytest.mark.parametrize(
-    ("scenario", "alert"),
-    [("overflow", "SpanguardToolSpanLoss"), ("killed", "SpanguardRunSpansMissing")],
+    ("scenario", "alert", "cause"),
+    [
+        ("overflow", "SpanguardToolSpanLoss", "queue_overflow"),
+        ("killed", "SpanguardRunSpansMissing", "process_exited"),
+    ],
 )
 def test_damage_at_the_source_fires_an_alert_and_is_never_ok(
-    run, hop, sink, tmp_path, scenario, alert
+    run, hop, sink, tmp_path, scenario, alert, cause
 ):
     with Prometheus(tmp_path / "prometheus", hop) as prometheus:
         run("pydantic_ai_app", scenario)
         firing = f'ALERTS{{alertname="{alert}", alertstate="firing"}}'
         hop.wait_until(lambda: prometheus.query(firing), 90, alert)
+    causes = counts(hop, "causes", "cause")
+    assert causes.most_common(1)[0][0] == cause
+    assert causes.keys() <= {cause, "unknown"}
     # A whole run has its own span, two model spans and two tool spans.
     sizes = Counter(span.trace_id for span in sink.spans()).values()
     whole = sum(size == 5 for size in sizes)

@@ -1,28 +1,21 @@
 """The Python and Node SDKs' exporters, over every transport that they offer."""
 
-import hashlib
 import json
-import os
-import shutil
-import subprocess
-from pathlib import Path
 
 import grpc
 import pytest
-from filelock import FileLock
 from opentelemetry.exporter.otlp.proto import http
 from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as grpc_exporter
 from opentelemetry.exporter.otlp.proto.http import trace_exporter as http_exporter
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
-from platformdirs import user_cache_path
 
 from spanguard.dialects.parsing.values import plain
+from tests.support.node import node
 from tests.support.processes import Hop
 from tests.support.senders import TRANSPORTS
 from tests.support.sink import Sink
 
-NODE = Path(__file__).with_name("node")
 ATTRIBUTES = {"text": "né 😀", "whole": 2**53 - 1, "part": 0.5, "yes": True, "list": ["a", "b"]}
 
 
@@ -37,20 +30,6 @@ def hop(tmp_path_factory, sink):
     flags = ("--forward", sink.url("http/protobuf"), "--settle", "100ms")
     with Hop(tmp_path_factory.mktemp("hop"), *flags) as running:
         yield running
-
-
-@pytest.fixture(scope="module")
-def node_modules():
-    """Installed once per `package.json`."""
-    digest = hashlib.sha256((NODE / "package.json").read_bytes()).hexdigest()[:16]
-    folder = user_cache_path("spanguard-tests", ensure_exists=True) / f"node-{digest}"
-    with FileLock(folder.with_suffix(".lock")):
-        if not (folder / "complete").exists():
-            shutil.copytree(NODE, folder, dirs_exist_ok=True)
-            quiet = ("--no-package-lock", "--no-audit", "--no-fund", "--no-update-notifier")
-            subprocess.run(["npm", "install", "--ignore-scripts", *quiet], cwd=folder, check=True)
-            (folder / "complete").touch()
-    return folder / "node_modules"
 
 
 def assert_delivered(hop, sink, name, span_ids):
@@ -82,9 +61,8 @@ def test_python(hop, sink, transport, compression):
 
 @pytest.mark.parametrize("compression", ["none", "gzip"])
 @pytest.mark.parametrize("transport", [*TRANSPORTS, "http/json"])
-def test_node(hop, sink, node_modules, transport, compression):
+def test_node(hop, sink, transport, compression):
     url = hop.url(transport) + ("" if transport == "grpc" else "/v1/traces")
     name = f"node {transport} {compression}"
-    command = ["node", NODE / "export.js", transport, url, compression, name]
-    env = {"PATH": os.environ["PATH"], "NODE_PATH": str(node_modules)}
-    assert_delivered(hop, sink, name, json.loads(subprocess.check_output(command, env=env)))
+    printed = node("export.js", transport, url, compression, name)
+    assert_delivered(hop, sink, name, json.loads(printed))

@@ -30,6 +30,8 @@ NAMES = {
     "adopted": ("findings_resolved_total", {"kind": "tool_span_orphaned", "by": "reclassified"}),
     "no_parent": ("findings_total", {"kind": "parent_missing"}),
     "parent_came": ("findings_resolved_total", {"kind": "parent_missing", "by": "late_span"}),
+    "tool_spans": ("tool_spans_total", {}),
+    "split": ("causes_total", {"cause": "split_routing"}),
     "rejected": ("spans_dropped_total", {"reason": "rejected"}),
     "observed": ("spans_dropped_total", {"reason": "observe"}),
     "damaged": ("spool_damaged_total", {}),
@@ -69,6 +71,7 @@ class Target:
         mode="forward",
         who=("shop", "planner"),
         sample=(),
+        fault=None,
         **curves: Curve,
     ) -> None:
         self._labels = {"job": "spanguard", "instance": instance}
@@ -77,7 +80,8 @@ class Target:
         gauges = {"disk_free_bytes": GIB, "disk_used_bytes": GIB / 4, "backlog_bytes": 0}
         gauges |= {"oldest_held_span_age_seconds": 0, "fleet_oldest_wait_seconds": 0}
         agents, samples = [AgentCounts(*who, since=since * 60)], {who: sample} if sample else {}
-        self._text = expose(Scrape(mode, Counter(), gauges, agents, samples, {}, {}), "")[
+        faults = {who: (fault, 1)} if fault else {}
+        self._text = expose(Scrape(mode, Counter(), gauges, agents, samples, faults, {}, {}), "")[
             0
         ].decode()
 
@@ -220,6 +224,15 @@ CASES = {
     "SpanguardRunSpansMissing": [
         fires("one killed run", 20, Target(who=("shop", ""), no_parent=burst(1, 5))),
         quiet("a slow run", 20, Target(no_parent=burst(1, 5), parent_came=burst(1, 7))),
+    ],
+    "SpanguardToolsNotTraced": [
+        fires("no tool span ever", 30, Target(uncovered=steady(1))),
+        quiet("tool spans long ago", 30, Target(uncovered=steady(1), tool_spans=steady(0, base=9))),
+        quiet("no tools", 30, Target(runs=BUSY)),
+    ],
+    "SpanguardTracesSplit": [
+        fires("two replicas give one ticket", 20, Target(split=BUSY), Target("b", split=BUSY)),
+        quiet("long ago", 20, Target(split=steady(0, base=90))),
     ],
     "SpanguardRunsVanished": [
         fires("runs stop", 3 * HOUR, Target(runs=steady(2, end=HOUR)), step=5),

@@ -8,7 +8,7 @@ from spanguard.checks.runs import Run, Tree
 from spanguard.checks.turns import ExpectedCall, Source, Turn, turns_of
 from spanguard.model.findings import Verdict
 from spanguard.model.policy import Policy
-from spanguard.model.spans import AGENT, DROPPED, FAILED, OTHER, SpanSummary
+from spanguard.model.spans import ABSENT, AGENT, DROPPED, FAILED, OTHER, SpanSummary
 
 
 class RunCalls:
@@ -29,6 +29,8 @@ class RunCalls:
         # Whether a turn follows a stretch that nothing covers, and how many turns have no span.
         self.has_stretch = False
         self.lost_turns = 0
+        # Whether a complete manifest lists its spans.
+        self.is_listed = False
         unseen = self._declare(policy.min_tool_time, stripped)
         if self.calls:
             if run.tools:
@@ -53,7 +55,7 @@ class RunCalls:
     @property
     def visibility(self) -> str:
         """The state of the invariant about calls, if none is missing."""
-        return "unseen" if self.verdict.reason else "holds"
+        return "unseen" if self.verdict.reason and not self.is_listed else "holds"
 
     def _cover_turns(self, tree: Tree, unseen: list[Turn], min_tool_time: int) -> None:
         run = self.run
@@ -123,6 +125,9 @@ class RunCalls:
         verdict, run = self.verdict, self.run
         verdict.matched = len(self.calls)
         verdict.tool_spans, verdict.turns = len(run.tools), len(self.turns)
+        if run.tools or self.open:
+            spanned = {e.call.name for e in self.calls if e.call and _has_span(e)}
+            verdict.spanned = spanned | {t.label for t in self.left_over if not t.traits & ABSENT}
         asking = {e.turn for e in self.calls if e.rule.outcome != "exempt"}
         uncovered = set()
         for expected in self.open:
@@ -141,3 +146,8 @@ class RunCalls:
             verdict.matched += len(self.left_over)
         else:
             verdict.toolless = not (self.calls or self.open or run.tools or run.subruns)
+
+
+def _has_span(expected: ExpectedCall) -> bool:
+    span = expected.span
+    return expected.rule.outcome == "matched" and not (span and span.traits & ABSENT)

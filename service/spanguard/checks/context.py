@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
+from spanguard.checks.causes import CauseEvidence
 from spanguard.checks.index_keys import IndexEntry, KeyedEntry, Shown
 from spanguard.checks.runs import Run, Tree
 from spanguard.model.findings import Finding, Verdict
@@ -59,6 +60,8 @@ class Report(Struct, gc=False):
     entries: list[KeyedEntry] = []
     # Tool spans here that a run in another trace reports as detached.
     detached: list[bytes] = []
+    # By the finding's id.
+    causes: dict[str, CauseEvidence] = {}
     shown: set[Shown] = set()
     # Spans that cover a call of another run by name and time, and those runs.
     interdependent: list[bytes] = []

@@ -17,10 +17,11 @@ from spanguard.model.spans import AGENT, MODEL, TOOL, SpanSummary
 _BUCKET_SIZES: Final = (28, 33, 38, 42)
 _MAX_BUCKETS: Final = 4
 
-# What a service may have shown: an agent or a tool span, and a model or tool span that is a root.
-# These are part of the spool's format.
+# What a service may have shown: an agent or a tool span, a model or tool span that is a root, and a
+# model span. These are part of the spool's format.
 INSTRUMENTED: Final = b"s"
 LONE_SPANS: Final = b"o"
+MODEL_SPANS: Final = b"m"
 
 
 class UnmatchedToolSpan(Struct, frozen=True, array_like=True, gc=False, tag=0):
@@ -78,6 +79,8 @@ def shown_by(spans: Iterable[SpanSummary]) -> set[Shown]:
     for span in spans:
         if span.role == TOOL or span.role == AGENT:
             shown.add((span.origin.service, INSTRUMENTED))
+        elif span.role == MODEL:
+            shown.add((span.origin.service, MODEL_SPANS))
         if span.role >= MODEL and not span.parent:
             # No service has the empty name, which stands for any.
             shown |= {(span.origin.service, LONE_SPANS), ("", LONE_SPANS)}

@@ -5,11 +5,19 @@ from collections.abc import Collection
 
 from msgspec import structs
 
-from spanguard.checks import index_keys, lone_spans, placement, spare_spans, verdicts
+from spanguard.checks import (
+    cause_evidence,
+    index_keys,
+    lone_spans,
+    placement,
+    spare_spans,
+    verdicts,
+)
 from spanguard.checks.calls import RunCalls
 from spanguard.checks.context import CheckContext, Lookups, Report
 from spanguard.checks.cross_trace import links_above, offer
 from spanguard.checks.index_keys import LONE_SPANS, Claim
+from spanguard.checks.listed_spans import Listing
 from spanguard.checks.runs import Tree, by_start
 from spanguard.checks.turns import same_call
 from spanguard.model import kinds
@@ -47,6 +55,10 @@ def judge(
 
     The result depends on which spans there are, not on their order.
     """
+    holders = [span for span in spans.values() if span.manifest]
+    listing = Listing(spans, holders) if holders else None
+    if listing and listing.absent:
+        spans = spans | {span.id: span for span, _ in listing.absent.values()}
     tree = Tree(_with_logs(spans, logs) if logs else spans, final)
     context = CheckContext(tree, policy, lookups)
     report = context.report
@@ -71,6 +83,7 @@ def judge(
         elif role == OTHER or role == MODEL:
             runless += run.models + run.tools
         runs.append(calls := RunCalls(run, tree, policy, context.stripped))
+        calls.is_listed = listing is not None and listing.covers(calls)
         uncovered += len(calls.open)
     if uncovered:
         spare_spans.cover_from_the_trace(context, runs)
@@ -78,6 +91,8 @@ def judge(
         runs.sort(key=lambda calls: (not calls.turns, by_start(calls.run.span)))
     for calls in runs:
         verdicts.judge_run(context, calls, explain)
+    if listing and listing.absent:
+        listing.report(context, runs)
     if lookups.has_shown("", LONE_SPANS):
         lone_spans.check(context, runs)
     if final and not report.verdicts:
@@ -100,6 +115,7 @@ def judge(
         report.unfinished = not final
     if report.findings:
         verdicts.apply_findings(report)
+        cause_evidence.gather(context, runs)
     return report
 
 

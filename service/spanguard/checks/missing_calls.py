@@ -8,7 +8,7 @@ from spanguard.checks.rules import LOSS_RULES, first_match
 from spanguard.checks.turns import ExpectedCall
 from spanguard.dialects.parsing.calls import is_unique
 from spanguard.model import kinds
-from spanguard.model.spans import OTHER, Call
+from spanguard.model.spans import ABSENT, OTHER, Call
 
 
 def diagnose(context: CheckContext, calls: RunCalls) -> str:
@@ -34,10 +34,15 @@ def diagnose(context: CheckContext, calls: RunCalls) -> str:
         decided.append((expected, found, figures))
     outcomes = {expected.rule.outcome for expected, _, _ in decided}
     if failed := outcomes & {"lost", "detached"}:
-        calls.verdict.unaccounted = _unaccounted(context, calls)
+        calls.verdict.unaccounted = unaccounted(context, calls)
     for expected, found, figures in decided:
         _report(context, calls, expected, found, figures)
     return "fails" if failed else "unseen" if "unconfirmed" in outcomes else calls.visibility
+
+
+def call_reference(expected: ExpectedCall) -> str:
+    """Say which of its span's calls this is. A finding that is reclassified keeps it."""
+    return f"{(expected.turn or expected.run).span.id.hex()}/{expected.number}"
 
 
 def _report(
@@ -53,8 +58,7 @@ def _report(
     start, end = (fit.earliest_start, fit.latest_end) if fit else (expected.opens, expected.closes)
     evidence: dict[str, object] = {
         "rule": rule.id,
-        # Which of its span's calls this is. A finding that is reclassified keeps it.
-        "call": f"{(speaker or run.span.id).hex()}/{expected.number}",
+        "call": call_reference(expected),
         "gap_start_unix_nano": str(min(start, end)),
         "gap_end_unix_nano": str(end),
     }
@@ -83,10 +87,11 @@ def _report(
     )
 
 
-def _unaccounted(context: CheckContext, calls: RunCalls) -> int:
+def unaccounted(context: CheckContext, calls: RunCalls) -> int:
     """Return how much of the run no child covers."""
     run, children = calls.run, context.tree.children
-    covering = [turn.span for turn in calls.turns] + run.tools
+    covering = [turn.span for turn in calls.turns]
+    covering += [tool for tool in run.tools if not tool.traits & ABSENT]
     covering += run.subrun_spans
     covering += [
         s for s in children.get(run.span.id, ()) if s.role == OTHER and s.id not in children

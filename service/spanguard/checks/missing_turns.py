@@ -46,6 +46,8 @@ class Interval(NamedTuple):
 def verify(context: CheckContext, calls: RunCalls) -> str:
     if not calls.turns or calls.run.headless:
         return "unseen"
+    if calls.is_listed and not calls.left_over:
+        return "holds"
     last = calls.turns[-1]
     idle = last.closes - max(tool.end for tool in last.tools) if last.tools else 0
     has_stretch = calls.has_stretch or idle >= context.policy.min_tool_time

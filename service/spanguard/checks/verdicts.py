@@ -46,7 +46,7 @@ def judge_run(context: CheckContext, calls: RunCalls, explain: bool) -> None:
     verdict.toolless &= verdict.reason in ("", "empty_run")
     if run.has_own_span:
         verdict.silence = _silence(run)
-    verdict.scope = (run.models[0] if run.models else run.span).origin.scope
+    verdict.model = calls.turns[0].span if calls.turns else None
     if explain:
         rulings = []
         for expected in dict.fromkeys(calls.calls + calls.open):
@@ -62,7 +62,7 @@ def apply_findings(report: Report) -> None:
     violated = {f.run_span_id for f in report.findings if f.severity == "error"}
     warned = {f.run_span_id for f in report.findings if _leaves_doubt(f)}
     for verdict in report.verdicts:
-        verdict.violated = verdict.span.id.hex() in violated
+        verdict.violated |= verdict.span.id.hex() in violated
         if verdict.span.id.hex() in warned:
             verdict.reason = verdict.reason or "warning"
 
@@ -87,6 +87,8 @@ def _why_unseen(context: CheckContext, calls: RunCalls) -> str:
         # A version that has no inner spans at all counts the tokens further out.
         if any(t.tokens for t in turns):
             return "no_model_spans"
+    if calls.is_listed and not verdict.unconfirmed:
+        verdict.reason = ""
     if verdict.reason == "content_off":
         is_on = any(t.output or t.traits & PROMPT_ONLY for t in turns)
         return "no_output" if is_on else verdict.reason

@@ -15,6 +15,7 @@ from typing import cast
 import msgspec
 
 from spanguard.cli.main import CommandError
+from spanguard.model.causes import advice
 from spanguard.model.findings import Verdict
 from spanguard.offline.checker import BatchChecker
 from spanguard.offline.inputs import InputError, Request, read_requests
@@ -92,7 +93,9 @@ def _print_json(checker: BatchChecker, explained: bool) -> Summary:
     for trace_id, judged in checker.results(explain=explained):
         summary.add(judged)
         for finding in judged.raised:
-            write(separator + msgspec.json.encode(finding))
+            cause = advice(finding.kind, finding.cause)
+            advised = {"fixed_by": cause.fixed_by or None, "fix": cause.fix}
+            write(separator + msgspec.json.encode(msgspec.structs.asdict(finding) | advised))
             separator = b",\n"
         runs += [_explanation(trace_id, verdict) for verdict in judged.verdicts if explained]
     write(b'],\n"runs": [%b' % b",\n".join(runs) if explained else b"")
@@ -123,6 +126,8 @@ def _print_text(checker: BatchChecker, explained: bool) -> Summary:
     print(f"Runs:       {_counts(summary.verdicts)}")
     print(f"Tool calls: {_counts(summary.calls)}")
     print(f"Findings:   {_counts(summary.kinds)}")
+    if summary.causes:
+        print(f"Causes:     {_counts(summary.causes)}")
     if summary.severities["info"]:
         print("            --format json lists the info findings too")
     for service, coverage in sorted(summary.services.items()):

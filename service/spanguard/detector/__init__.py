@@ -8,12 +8,12 @@ from spanguard.checks.matching import uncovered_calls
 from spanguard.detector.core import Detector, MemoryPages
 from spanguard.detector.events import Decisions, Release, SpanGroup
 from spanguard.detector.fleet.messages import SyncMessage, SyncReply, SyncRequest
-from spanguard.detector.gaps import CAUSES, Gap
+from spanguard.detector.gaps import GAP_CAUSES, Gap
 from spanguard.detector.state_store import StatePage
 from spanguard.detector.window import Waits
 
 __all__ = [
-    "CAUSES",
+    "GAP_CAUSES",
     "Decisions",
     "Detector",
     "Gap",

@@ -16,6 +16,7 @@ from spanguard.detector.state_store import TraceStateStore
 from spanguard.dialects.parsing.calls import is_unique
 from spanguard.model.findings import Finding
 from spanguard.model.kinds import PARENT_MISSING
+from spanguard.model.manifest import listed_ids
 from spanguard.model.spans import (
     AGENT,
     ARCHIVED_BELOW,
@@ -139,6 +140,8 @@ def load_related(store: TraceStateStore, key: bytes, state: TraceState) -> list[
         for span_id in {*live, *children, *(log.span_id for log in state.logs.values())}:
             follow(_SPAN + span_id)
         for span in live.values():
+            for listed in listed_ids(span.manifest) if span.manifest else ():
+                follow(_SPAN + listed)
             if span.role == AGENT and not span.traits & ARCHIVED_BELOW and span.id not in children:
                 follow(_CHILDREN + span.id, _SAMPLE)
         for alias, call_ids in zip((_TOOL, _CALL), _call_ids(live.values()), strict=True):
@@ -218,9 +221,8 @@ def move_out(
             span.traits |= ARCHIVED_BELOW
         if top.role != OTHER and top.parent and not (above or top.traits & REMOTE_PARENT):
             if stand_ins.setdefault(top.parent, top.id) == top.id:
-                spans[top.id] = structs.replace(
-                    top, traits=ARCHIVED_BELOW, reader=None, output=None, input=None, unread=True
-                )
+                bare = structs.replace(top, reader=None, output=None, input=None, manifest="")
+                spans[top.id] = structs.replace(bare, traits=ARCHIVED_BELOW, unread=True)
         yield record_key, record, above
     kept = tuple(stand_ins.values())
     state.stand_ins = kept[:_MAX_STAND_INS]

@@ -13,6 +13,7 @@ from spanguard.detector.events import Decisions, Events, SpanGroup
 from spanguard.detector.fleet.member import Member
 from spanguard.detector.fleet.messages import SyncReply, SyncRequest
 from spanguard.detector.gaps import Gap
+from spanguard.detector.history import Subject, Versions
 from spanguard.detector.index import GENAI_SPANS, Baseline
 from spanguard.detector.seen import SeenTraceFilter, Slots
 from spanguard.detector.state import TraceState
@@ -30,8 +31,8 @@ from spanguard.otlp.validation import ScopeSpans
 # by itself; raise the number when a field keeps its type and changes its meaning.
 _FIELDS: Final = repr(msgspec.inspect.multi_type_info((TraceState, Subscription, Gap)))
 LAYOUT: Final = b"2-" + blake2b(_FIELDS.encode(), digest_size=8).digest()
-# The names of a snapshot's values. Baselines and services outlast a change of layout.
-_LAYOUT, _GAPS, _KNOWN = b"layout", b"gaps", b"known:"
+# The names of a snapshot's values. Baselines, services and history outlast a change of layout.
+_LAYOUT, _GAPS, _KNOWN, _HISTORY = b"layout", b"gaps", b"known:", b"history1:"
 # A baseline that is a few seconds old is as good, and is much larger than a counter.
 _SAVE_BASELINES_EVERY: Final = 10.0
 # Spans that ended longer ago than this are a replayed capture, not a service being switched over.
@@ -106,10 +107,13 @@ class Detector:
 
     def add_spans(self, scopes: list[ScopeSpans], tenant: Tenant, ref: object, now: float) -> None:
         """`ref` comes back with the spans when they are released."""
+        attribution = self._evaluator.attribution
         for scope in scopes:
             reader = reader_for(scope, self._described)
             if reader.dialects and not self._from_start:
                 self._note_service(tenant.name, reader.origin.service, scope, now)
+            if reader.dialects or reader.origin.process in attribution.last_heard:
+                attribution.hear_from(reader.origin.process, end_of(scope.spans[-1]))
             self._window.admit(scope, SpanGroup(reader, tenant, ref, now), now)
         self._window.index_lone_tools(now)
 
@@ -241,12 +245,18 @@ class Detector:
                 samples = list(index.baselines[key].samples) if key in index.baselines else None
                 known = samples is not None or key in index.services
                 values[_KNOWN + key] = _encode(samples) if known else None
+            history = evaluator.attribution.history
+            for subject in history.unsaved:
+                versions = history.subjects.get(subject)
+                values[_HISTORY + _encode(subject)] = _encode(versions) if versions else None
         return Snapshot(evaluator.store.new_pages(now), list(evaluator.store.discarded), values)
 
     def saved(self, snapshot: Snapshot) -> None:
         """Call this once a snapshot is stored, before anything else."""
         self._evaluator.store.saved(snapshot.pages)
         self._evaluator.index.unsaved -= {key.removeprefix(_KNOWN) for key in snapshot.values}
+        if any(key.startswith(_HISTORY) for key in snapshot.values):
+            self._evaluator.attribution.history.unsaved.clear()
         self._evaluator.gaps.changed, self._layout = False, LAYOUT
 
     def restore(
@@ -260,6 +270,10 @@ class Detector:
                     index.services[key] = None
                 else:
                     index.baselines[key] = Baseline(samples)
+            elif (key := name.removeprefix(_HISTORY)) != name:
+                subject: Subject = msgspec.msgpack.decode(key, type=Subject)
+                versions = msgspec.msgpack.decode(value, type=Versions)
+                evaluator.attribution.history.subjects[subject] = versions
         self._layout = values.get(_LAYOUT)
         readable = self._layout == LAYOUT
         gaps: Any = (

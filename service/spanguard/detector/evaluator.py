@@ -9,6 +9,7 @@ from spanguard.checks import index_keys
 from spanguard.checks.context import Report
 from spanguard.checks.judge import judge
 from spanguard.detector import archive
+from spanguard.detector.attribution import Attribution
 from spanguard.detector.decisions import decide
 from spanguard.detector.events import Decisions, Events
 from spanguard.detector.gaps import Gap, IngestGaps
@@ -45,6 +46,7 @@ class Evaluator:
         self.seen = seen
         self.gaps = IngestGaps(grace, remember)
         self.index = CrossTraceIndex()
+        self.attribution = Attribution()
         self.subscriptions = Subscriptions(self.index, self.gaps)
         self.store = store = TraceStateStore(pages, self.subscriptions)
         self.member: Member | None = None
@@ -114,6 +116,12 @@ class Evaluator:
         if decisions.raised or decisions.resolved:
             decisions.spans = dict(state.spans)
         self.index.learn(tenant, report.shown, decisions.verdicts)
+        if report.verdicts and not state.surveyed:
+            state.surveyed = True
+            self.attribution.partial_traces.note(report, lookups, now)
+        self.attribution.learn(tenant, report, decisions)
+        if decisions.raised:
+            self.attribution.attribute(tenant, report, decisions, now)
         if self.subscriptions.by_key:
             # A run that links here has been waiting to see whether this trace would come.
             if (
@@ -228,6 +236,7 @@ class Evaluator:
         store = self.store
         self.seen.age(now)
         self.gaps.expire(now)
+        self.attribution.partial_traces.forget(now)
         # Last judgements come first, since they need what is about to be forgotten.
         before = min(now, self.subscriptions.next_due) - self._remember - 1
         self.subscriptions.trim(before, memory // 2, now)

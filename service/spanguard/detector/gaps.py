@@ -11,7 +11,7 @@ from spanguard.detector.state import TraceState
 from spanguard.dialects.parsing.calls import same_name
 from spanguard.model.spans import MODEL
 
-CAUSES: Final = {
+GAP_CAUSES: Final = {
     "first_start": "the run was under way when this hop first started",
     "new_service": "the run was under way when its service began to send to this hop",
     "restart": "the hop was down, and senders may have dropped spans",

@@ -34,6 +34,8 @@ class TraceState(Struct, array_like=True, gc=False):
     gap_until: int = -1
     gap_cause: str = ""
     held_back: bool = False
+    # Whether it has been counted among the traces that are partial or not.
+    surveyed: bool = False
     # Whether another replica is known to have part of the trace.
     split: bool = False
     # See `archive`: how many records there are, which are to be loaded, and the stand-ins.

@@ -159,7 +159,7 @@ class Window:
         span, state = self._summary(trace, raw, group), trace.state
         if span is not None and span.traits & UNRECOGNISED:
             self.evaluator.events.unrecognised.append(span.origin)
-        if state is None and (span is None or span.role != OTHER):
+        if state is None and (span is None or span.role != OTHER or span.manifest):
             state = self._open(trace, now, len(trace.held) - 2)
         if span is None or not span.parent or span.traits & REMOTE_PARENT or span.role == AGENT:
             trace.rooted = True

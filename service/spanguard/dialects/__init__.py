@@ -35,6 +35,8 @@ class Dialect:
     order: int = 0
     # The name of a scope whose spans are read without a marker, since some have no attributes.
     scope: str | None = None
+    # Whether that attribute has one of a few values, which may decide the role.
+    first_marker_is_a_kind: bool = True
 
 
 @cache

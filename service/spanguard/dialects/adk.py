@@ -38,4 +38,5 @@ DIALECT = Dialect(
     read=_read,
     read_messages=_read_messages,
     order=10,
+    first_marker_is_a_kind=False,
 )

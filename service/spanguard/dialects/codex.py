@@ -35,4 +35,8 @@ def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
         summary.traits |= ROLE_DECIDED
 
 
-DIALECT = Dialect(markers=("turn.id", "turn_id", "aborted", "codex.usage.total_tokens"), read=_read)
+DIALECT = Dialect(
+    markers=("turn.id", "turn_id", "aborted", "codex.usage.total_tokens"),
+    read=_read,
+    first_marker_is_a_kind=False,
+)

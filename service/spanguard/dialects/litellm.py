@@ -59,5 +59,10 @@ def _read_messages(span: Span, attributes: Attributes, summary: SpanSummary) -> 
 
 
 DIALECT = Dialect(
-    markers=(_MARKER,), read=_read, read_messages=_read_messages, order=-1, scope="litellm"
+    markers=(_MARKER,),
+    read=_read,
+    read_messages=_read_messages,
+    order=-1,
+    scope="litellm",
+    first_marker_is_a_kind=False,
 )

@@ -29,5 +29,8 @@ def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
 
 
 DIALECT = Dialect(
-    markers=("gen_ai.client.estimated_cost",), read=_read, scope="io.quarkus.opentelemetry"
+    markers=("gen_ai.client.estimated_cost",),
+    read=_read,
+    scope="io.quarkus.opentelemetry",
+    first_marker_is_a_kind=False,
 )

@@ -13,4 +13,4 @@ def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
         summary.traits |= LIFETIME_USAGE
 
 
-DIALECT = Dialect(markers=("gen_ai.event.start_time",), read=_read)
+DIALECT = Dialect(markers=("gen_ai.event.start_time",), read=_read, first_marker_is_a_kind=False)

@@ -34,7 +34,8 @@ INTEGRITY: Final = (
         "missing_calls",
         AGENT,
         "Lost model calls and lost or detached tool calls raised as errors, including those that "
-        "content off shows only as an orphan. The loss alerts read this.",
+        "content off shows only as an orphan. The loss alerts read this, so it leaves out split "
+        "routing and agents that have never had a tool span.",
     ),
     _counter("missing_calls_resolved", AGENT, "Those of them that were closed since."),
     _gauge(
@@ -43,6 +44,13 @@ INTEGRITY: Final = (
         "How many ids the label holds: up to 5 open missing calls of the last 6 hours, chosen "
         "anew at most every 3 minutes. Absent when there are none.",
     ),
+    _gauge(
+        "missing_call_fault",
+        (*AGENT, "kind", "cause", "fixed_by", "tool", "service_version"),
+        "The commonest fault among an agent's last 20 open missing calls of the last 6 hours, and "
+        "how many have it. Absent when there are none.",
+    ),
+    _counter("causes", ("cause",), "Findings by the cause that they were raised with."),
     _counter(
         "tool_turns",
         (*AGENT, "covered"),

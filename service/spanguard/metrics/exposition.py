@@ -14,7 +14,9 @@ from prometheus_client.samples import Exemplar, Sample
 from spanguard import __version__
 from spanguard.export.outcome import Answer
 from spanguard.metrics.catalogue import METRICS, PREFIX
+from spanguard.metrics.missing import Fault
 from spanguard.metrics.tally import AgentCounts, Labels
+from spanguard.model.causes import CAUSES
 from spanguard.model.findings import RESOLUTIONS
 from spanguard.model.kinds import (
     DETACHED,
@@ -46,6 +48,7 @@ class Scrape(NamedTuple):
     gauges: dict[str, float]
     agents: list[AgentCounts]
     samples: dict[Labels, list[str]]
+    faults: dict[Labels, tuple[Fault, int]]
     held_back: dict[tuple[str, str, str], int]
     unrecognised: dict[Labels, int]
 
@@ -77,6 +80,10 @@ def _without_exemplars(scrape: Scrape) -> Iterator[tuple[str, tuple[str, ...], f
         yield "forward_attempts_total", (answer.value,), counts[f"attempts/{answer.value}"]
     for reason in ("sampled", "flood"):
         yield "findings_unstored_total", (reason,), counts[f"unstored/{reason}"]
+    for cause in CAUSES:
+        yield "causes_total", (cause,), counts[f"cause/{cause}"]
+    for who, (fault, number) in scrape.faults.items():
+        yield "missing_call_fault", (*who, *fault), number
     for name, value in scrape.gauges.items():
         yield name, (), value
     for labels, value in scrape.held_back.items():

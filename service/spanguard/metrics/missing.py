@@ -1,10 +1,12 @@
 """The calls that the loss alerts count, and the few ids that their notifications quote."""
 
 import re
-from typing import Final
+from collections import Counter
+from typing import Final, NamedTuple
 
 from msgspec import Struct
 
+from spanguard.model.causes import NO_TOOL_SPANS, SPLIT_ROUTING, UNKNOWN, advice
 from spanguard.model.findings import Finding
 from spanguard.model.kinds import DETACHED, LOST, MODEL_LOST, ORPHANED
 
@@ -21,14 +23,28 @@ _KEPT: Final = 4 * SAMPLE_SIZE
 _NOT_PLAIN: Final = re.compile(r"[^\w.:=+-]", re.ASCII)
 
 
+def _plain(text: str) -> str:
+    return _NOT_PLAIN.sub("?", text[:MAX_ID_LENGTH])
+
+
 def is_missing_call(finding: Finding) -> bool:
     """Whether a finding is an error about a call whose span is not under its run."""
-    if finding.severity != "error":
+    # Neither a pipeline that splits traces nor an agent that traces no tools is an agent's page.
+    is_ticket = finding.cause == SPLIT_ROUTING.name or NO_TOOL_SPANS in finding.evidence
+    if finding.severity != "error" or is_ticket:
         return False
     # With content off no call is declared, so a detached span is reported from its own side.
     if finding.kind == ORPHANED.name:
         return bool(finding.evidence["rule"] == "coincides_with_turn")
     return finding.kind in (LOST.name, DETACHED.name, MODEL_LOST.name)
+
+
+class Fault(NamedTuple):
+    kind: str
+    cause: str
+    fixed_by: str
+    tool: str
+    service_version: str
 
 
 class Sample(Struct):
@@ -38,16 +54,31 @@ class Sample(Struct):
     recent: dict[str, tuple[str, float]] = {}
     shown: list[str] = []
     refreshed_at: float = 0.0
+    # The kind, cause, tool and version of the latest, with or without a call id.
+    faults: dict[str, tuple[Fault, float]] = {}
 
     def add(self, finding: Finding, wall_time: float) -> None:
+        cause = advice(finding.kind, finding.cause)
+        tool, version = (_plain(text or "") for text in (finding.tool, finding.service_version))
+        fault = Fault(finding.kind, cause.name, cause.fixed_by, tool, version)
+        self.faults[finding.id] = fault, wall_time
+        if len(self.faults) > _KEPT:
+            del self.faults[next(iter(self.faults))]
         if finding.call_id:
-            call_id = _NOT_PLAIN.sub("?", finding.call_id[:MAX_ID_LENGTH])
-            self.recent[finding.id] = call_id, wall_time
+            self.recent[finding.id] = _plain(finding.call_id), wall_time
         if len(self.recent) > _KEPT:
             del self.recent[next(key for key in self.recent if key not in self.shown)]
 
     def remove(self, finding: Finding) -> None:
         self.recent.pop(finding.id, None)
+        self.faults.pop(finding.id, None)
+
+    def leading_fault(self, wall_time: float) -> tuple[Fault, int] | None:
+        """Return the commonest recent fault and its count. A known cause explains those before."""
+        recent = [fault for fault, at in self.faults.values() if at > wall_time - RECENT_SECONDS]
+        known = {f._replace(cause=UNKNOWN.name, fixed_by=""): f for f in recent if f.fixed_by}
+        counts = Counter(known.get(fault, fault) for fault in reversed(recent))
+        return counts.most_common(1)[0] if counts else None
 
     def call_ids(self, wall_time: float) -> list[str]:
         """Return the ids to expose now, refreshing the choice if that is due."""

@@ -6,8 +6,8 @@ from typing import Final
 
 from msgspec import Struct, field
 
-from spanguard.detector import CAUSES, Decisions
-from spanguard.metrics.missing import Sample, is_missing_call
+from spanguard.detector import GAP_CAUSES, Decisions
+from spanguard.metrics.missing import Fault, Sample, is_missing_call
 from spanguard.model.findings import Finding
 
 OVERFLOW: Final = "_other"
@@ -117,7 +117,9 @@ class Tally:
         if abs(wall_time - self._logged_at.get(labels, 0)) > _LOG_EVERY:
             self._logged_at[labels] = wall_time
             whose = f"service {service!a}" + (f" of tenant {tenant!a}" if tenant else "")
-            _log.warning("findings about %s are held back (%s): %s", whose, cause, CAUSES[cause])
+            _log.warning(
+                "findings about %s are held back (%s): %s", whose, cause, GAP_CAUSES[cause]
+            )
 
     def add_unrecognised(self, service: str, scope: str) -> None:
         fits = (service, scope) in self.unrecognised or len(self.unrecognised) < self._max_agents
@@ -150,6 +152,8 @@ class Tally:
             counts = self.of(finding.service, finding.agent or "", wall_time)
             key = f"{finding.kind}/{finding.severity}"
             counts.findings[key] = counts.findings.get(key, 0) + 1
+            if finding.cause:
+                self.counts[f"cause/{finding.cause}"] += 1
             if finding.severity == "error":
                 exemplar = finding.trace_id, wall_time
                 counts.exemplars[finding.kind] = counts.exemplars["violated"] = exemplar
@@ -173,3 +177,7 @@ class Tally:
         """Return a few ids of missing calls, for each agent that has recent ones."""
         found = {key: counts.sample.call_ids(wall_time) for key, counts in self.agents.items()}
         return {labels: call_ids for labels, call_ids in found.items() if call_ids}
+
+    def faults(self, wall_time: float) -> dict[Labels, tuple[Fault, int]]:
+        found = ((key, c.sample.leading_fault(wall_time)) for key, c in self.agents.items())
+        return {labels: fault for labels, fault in found if fault}

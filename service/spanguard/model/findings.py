@@ -1,10 +1,11 @@
 """What the checks find. The field names of `Finding` are the public JSON."""
 
+from collections.abc import Collection
 from typing import Any, Final, NamedTuple
 
 from msgspec import Struct
 
-from spanguard.model.spans import SpanSummary
+from spanguard.model.spans import Origin, SpanSummary
 
 RESOLUTIONS: Final = ("late_span", "reclassified", "backfill", "rule")
 
@@ -32,6 +33,18 @@ class Finding(Struct, gc=False):
     instance: str | None
     scope: str | None
     scope_version: str | None
+    # Why it happened, and how that is known. Every error has them, once it is raised.
+    cause: str | None = None
+    cause_evidence: str | None = None
+
+    @property
+    def gap(self) -> tuple[int, int]:
+        return gap_in(self.evidence)
+
+
+def gap_in(evidence: dict[str, Any]) -> tuple[int, int]:
+    """Return the nanoseconds between which a lost call ran; zeros for a finding without a gap."""
+    return int(evidence.get("gap_start_unix_nano", 0)), int(evidence.get("gap_end_unix_nano", 0))
 
 
 class CallRuling(NamedTuple):
@@ -72,13 +85,20 @@ class Verdict(Struct, gc=False):
     tool_spans: int = 0
     # At least the longest time in which none of its spans ended; -1 if its own span is missing.
     silence: int = -1
-    # The scope that recorded its model calls, or else the run.
-    scope: str = ""
+    # The tools that have a span for some call.
+    spanned: Collection[str] = ()
+    # Its first model span, if it has one.
+    model: SpanSummary | None = None
     unaccounted: int = 0
     # Whether the run visibly used no tool, which makes its duration a sample for the baseline.
     toolless: bool = False
     # Only if the detector was asked to explain.
     explanation: Explanation | None = None
+
+    @property
+    def recorder(self) -> Origin:
+        """Who recorded its model calls, or else the run."""
+        return (self.model or self.span).origin
 
     @property
     def name(self) -> str:

@@ -38,6 +38,7 @@ PROMPT_ONLY: Final = 262144  # It records its prompt and no answer.
 CACHES_CALLS: Final = 524288  # Its framework answers a repeated call from a cache, with no span.
 RESULT: Final = 1 << 20  # It only records that the result of `call_id` came back.
 WRAPS_MODEL: Final = 1 << 21  # It stands for a turn, and the model call has its own span inside.
+ABSENT: Final = 1 << 22  # It stands in for a span that a manifest lists and that never came.
 
 # How a call was answered, from most to least like a tool having run.
 ORDINARY: Final = 0
@@ -129,6 +130,11 @@ class SpanSummary(Struct, array_like=True, gc=False):
     event_calls: tuple[Call, ...] = ()
     conversation: str = ""
     response_id: str = ""
+    manifest: str = ""
+
+    @property
+    def is_genai(self) -> bool:
+        return self.role != OTHER or bool(self.manifest)
 
     @property
     def callee(self) -> str:

@@ -12,7 +12,7 @@ from spanguard.dialects.described import dialects_of
 from spanguard.dialects.logs import evidence_in
 from spanguard.dialects.reader import reader_for
 from spanguard.model.policy import Policy
-from spanguard.model.spans import OTHER, REPEATED, UNRECOGNISED, LogEvidence, SpanSummary
+from spanguard.model.spans import REPEATED, UNRECOGNISED, LogEvidence, SpanSummary
 from spanguard.otlp.validation import NO_SPAN, NO_TRACE, Traces
 
 _Piece = tuple[list[SpanSummary], list[LogEvidence]]
@@ -31,6 +31,7 @@ class BatchChecker:
         self._described = dialects_of(policy.dialects)
         self.detector = Detector(policy, Waits(), 0, time.time)
         self._samples: dict[tuple[str, int, bool], SpanSummary] = {}
+        self._last_ends: dict[bytes, int] = {}
         # With no name, SQLite keeps the database in its cache and spills to a file of its own.
         self._database = sqlite3.connect("")
         self._database.executescript(
@@ -67,10 +68,12 @@ class BatchChecker:
                     seen[place.trace_id, span.id] = span
                     pieces.setdefault(place.trace_id, ([], []))[0].append(span)
                     self._samples[span.origin.service, span.role, not span.parent] = span
+                    if span.end > self._last_ends.get(span.origin.process, 0):
+                        self._last_ends[span.origin.process] = span.end
         self._database.executemany(
             "INSERT INTO pieces VALUES (?, ?, ?)",
             (
-                (trace_id, any(span.role != OTHER for span in piece[0]), _encode(piece))
+                (trace_id, any(span.is_genai for span in piece[0]), _encode(piece))
                 for trace_id, piece in pieces.items()
             ),
         )
@@ -96,6 +99,9 @@ class BatchChecker:
 
     def samples(self) -> Iterable[SpanSummary]:
         return self._samples.values()
+
+    def last_ends(self) -> dict[bytes, int]:
+        return self._last_ends
 
     def read(self, trace_id: bytes) -> tuple[dict[bytes, SpanSummary], list[LogEvidence]]:
         spans: dict[bytes, SpanSummary] = {}

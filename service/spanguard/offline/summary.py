@@ -26,7 +26,7 @@ class Coverage:
         self.checked["usage"] += verdict.turns > 0 and verdict.span.tokens_in > 0
         if verdict.reason:
             self.reasons[verdict.reason] += 1
-            self.remedies[verdict.reason] = remedy(verdict.reason, verdict.scope)
+            self.remedies[verdict.reason] = remedy(verdict.reason, verdict.recorder.scope)
 
     def advice(self) -> list[str]:
         lines = [
@@ -51,12 +51,14 @@ class Summary:
         self.calls = Counter(dict.fromkeys(OUTCOMES, 0))
         self.severities = Counter({"error": 0, "warning": 0, "info": 0})
         self.kinds: Counter[str] = Counter()
+        self.causes: Counter[str] = Counter()
         self.services: defaultdict[str, Coverage] = defaultdict(Coverage)
 
     def add(self, decisions: Decisions) -> None:
         for finding in decisions.raised:
             self.severities[finding.severity] += 1
             self.kinds[finding.kind] += 1
+            self.causes.update([finding.cause] if finding.cause else [])
         for verdict in decisions.verdicts:
             self.verdicts[verdict.name] += 1
             for outcome in OUTCOMES:
@@ -71,5 +73,6 @@ class Summary:
             "findings": self.severities.total(),
             "severities": self.severities,
             "kinds": self.kinds,
+            "causes": self.causes,
             "coverage": {name: self.services[name].as_json() for name in sorted(self.services)},
         }

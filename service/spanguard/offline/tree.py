@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Final, NamedTuple
 
+from spanguard.model.causes import advice
 from spanguard.model.findings import Finding, Verdict
 from spanguard.model.kinds import DETACHED, LOST, MODEL_LOST
 from spanguard.model.spans import OTHER, SpanSummary
@@ -116,6 +117,10 @@ def draw(
         call = f" (call {finding.call_id})" if finding.call_id else ""
         heading = painted(f"{finding.severity} {finding.kind}", finding.severity)
         lines.append(f"  {heading}: {printable(finding.message + call)}")
+    for cause, evidence in {advice(f.kind, f.cause): f.cause_evidence for f in findings}.items():
+        if cause.name:
+            lines.append(f"  cause {cause.name}: {printable(evidence or '')}")
+            lines.append(f"  fix{cause.fixed_by and f' in the {cause.fixed_by}'}: {cause.fix}")
     return "\n".join(lines)
 
 

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from spanguard.model.findings import Finding
     from spanguard.model.policy import Policy, Rule
     from spanguard.sdk.errors import AgentSpanInvariantError, ToolSpanLossError
+    from spanguard.sdk.manifest import ManifestProcessor
     from spanguard.sdk.processor import SpanguardProcessor
     from spanguard.sdk.recording import Recording
     from spanguard.sdk.run import AgentRun, agent_run
@@ -15,6 +16,7 @@ __all__ = [
     "AgentRun",
     "AgentSpanInvariantError",
     "Finding",
+    "ManifestProcessor",
     "Policy",
     "Recording",
     "Rule",
@@ -28,6 +30,7 @@ _MODULES = {
     "AgentRun": "sdk.run",
     "AgentSpanInvariantError": "sdk.errors",
     "Finding": "model.findings",
+    "ManifestProcessor": "sdk.manifest",
     "Policy": "model.policy",
     "Recording": "sdk.recording",
     "Rule": "model.policy",

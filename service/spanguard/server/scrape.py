@@ -55,4 +55,5 @@ def scrape_values(engine: Engine, *, store_up: bool) -> Scrape:
     ]
     mode = "observe" if pipeline.observing else "forward"
     labelled = dict(tally.held_back), dict(tally.unrecognised)
-    return Scrape(mode, tally.counts.copy(), gauges, agents, tally.samples(time.time()), *labelled)
+    recent = tally.samples(time.time()), tally.faults(time.time())
+    return Scrape(mode, tally.counts.copy(), gauges, agents, *recent, *labelled)

@@ -12,9 +12,10 @@ from typing import Any, Final, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
+from spanguard.model.causes import CAUSE_SINCE, UNKNOWN
 from spanguard.store import retention
 from spanguard.store.journal import JournalEntry
-from spanguard.store.records import LABELS, SECOND, FindingRecord
+from spanguard.store.records import LABELS, SECOND, FindingRecord, storable
 from spanguard.store.schema import digest, findings, groups, outlines
 from spanguard.store.session import Session
 
@@ -60,7 +61,26 @@ def apply(session: Session, entries: Sequence[JournalEntry], now: int) -> list[F
     if replaced := [stored[id].number for id in stored.keys() & changes]:
         retention.delete(session, session.among(findings.c.number, replaced))
     _insert(session, changes.values(), entries)
+    explained = (f for status, f, _ in changes.values() if not status.resolved_by)
+    for finding in {_group_of(f): f for f in explained if CAUSE_SINCE in f.evidence}.values():
+        _explain_earlier(session, finding)
     return backfilled
+
+
+def _group_of(finding: FindingRecord) -> int:
+    return digest(repr(_labels_of(finding)).encode())
+
+
+def _explain_earlier(session: Session, finding: FindingRecord) -> None:
+    """A cause that history shows also holds for the findings which made that history."""
+    c, unknown = findings.c, _group_of(msgspec.structs.replace(finding, cause=UNKNOWN.name))
+    since = int(finding.evidence[CAUSE_SINCE]) // 1000
+    earlier = c.group_id == unknown, c.status == "open", sa.func.coalesce(c.gap_start, 0) >= since
+    cause = {"cause": finding.cause, "cause_evidence": storable(finding.cause_evidence or "")}
+    update = findings.update().where(*earlier).values(group_id=_group_of(finding), **cause)
+    if session.execute(update).rowcount:
+        is_used = sa.exists().where(c.group_id == unknown)
+        session.execute(groups.delete().where(groups.c.id == unknown, ~is_used))
 
 
 def _insert(
@@ -70,7 +90,7 @@ def _insert(
     rows, new_groups, new_outlines = [], set(), {}
     for (number, first_seen, changed_at, by), finding, place in changes:
         labels, entry, outline = _labels_of(finding), entries[place], first_outline + place
-        group = digest(repr(labels).encode())
+        group = _group_of(finding)
         new_groups.add((group, *(label or "" for label in labels)))
         new_outlines[outline] = outline, entry.span_count, entry.outline
         gap = (at // 1000 or None for at in finding.gap)

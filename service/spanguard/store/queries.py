@@ -57,7 +57,7 @@ def _is_sampled(session: Session, filters: Filters) -> bool:
 
 
 def _read(session: Session, query: sa.Executable) -> list[StoredFinding]:
-    found = [StoredFinding(*row) for row in session.execute(query).all()]
+    found = [StoredFinding(**row) for row in session.execute(query).mappings()]
     for finding in found:
         finding.evidence = msgspec.json.decode(str(finding.evidence))
     return found
@@ -102,7 +102,7 @@ def _counted(filters: Filters) -> sa.Subquery:
 
 def summary(session: Session, filters: Filters, limit: int) -> Summary:
     f, counted = sa.func, _counted(filters)
-    c, labels = counted.c, groups.c[FindingGroup._fields[:6]]
+    c, labels = counted.c, groups.c[FindingGroup._fields[:7]]
     wanted = sa.case((c.status == (filters.status or c.status), c.n), else_=0)
     opened, resolved = (
         sa.cast(f.sum(sa.case((c.status == status, wanted), else_=0)), sa.BigInteger)

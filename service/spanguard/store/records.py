@@ -6,11 +6,16 @@ from typing import Any, Final, NamedTuple
 
 from msgspec import Struct
 
+from spanguard.model.findings import gap_in
+
 SECOND: Final = 10**6
 HOUR: Final = 3600 * SECOND
 END_OF_TIME: Final = 2**62
 # What findings are grouped and filtered by.
-LABELS: Final = ("service", "agent", "service_version", "tool", "kind", "severity", "tenant")
+LABELS: Final = (
+    *("service", "agent", "service_version", "tool", "kind", "severity", "cause"),
+    *("tenant", "namespace", "environment"),
+)
 
 # Counters by service and agent. `since` and `last_run` are times; the rest add up.
 Counts = dict[str, float]
@@ -53,15 +58,15 @@ class FindingRecord(Struct, gc=False):
     instance: str | None
     scope: str | None
     scope_version: str | None
+    cause: str | None = None
+    cause_evidence: str | None = None
 
     @property
     def gap(self) -> tuple[int, int]:
-        """The nanoseconds between which a lost call ran; zeros for a finding without a gap."""
-        get = self.evidence.get
-        return int(get("gap_start_unix_nano", 0)), int(get("gap_end_unix_nano", 0))
+        return gap_in(self.evidence)
 
 
-class StoredFinding(FindingRecord):
+class StoredFinding(FindingRecord, kw_only=True):
     number: int
     first_seen: int
     status: str
@@ -94,6 +99,7 @@ class FindingGroup(NamedTuple):
     tool: str
     kind: str
     severity: str
+    cause: str
     open: int
     resolved: int
     first_seen: int

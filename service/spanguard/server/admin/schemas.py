@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Annotated, Any, Final, Literal, Self, get_type_hints
 
@@ -12,11 +13,13 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    computed_field,
     create_model,
     model_validator,
 )
 
 from spanguard.backfill.rows import EARLIEST, LATEST, MAX_ROWS, Outcome, Reason
+from spanguard.model.causes import CAUSES, advice
 from spanguard.model.kinds import KINDS, Severity
 from spanguard.model.spans import MAX_NAME
 from spanguard.settings.units import Duration
@@ -65,10 +68,8 @@ def _is_time(written: str) -> str:
     return written
 
 
-def _is_kind(name: str) -> str:
-    if name not in KINDS:
-        raise ValueError(f"must be one of {', '.join(KINDS)}")
-    return name
+def _one_of(names: Collection[str]) -> AfterValidator:
+    return _matches("|".join(names), f"one of {', '.join(names)}")
 
 
 def _matches(pattern: str, what: str) -> AfterValidator:
@@ -111,13 +112,16 @@ class OverviewQuery(_Parameters):
 
 class FilterQuery(OverviewQuery):
     until: When | None = None
-    kind: list[Annotated[str, AfterValidator(_is_kind)]] = Field([], max_length=100)
+    kind: list[Annotated[str, _one_of(KINDS)]] = Field([], max_length=100)
     severity: list[Severity] = Field([], max_length=100)
     service: Labels = []
     agent: Labels = []
     tool: Labels = []
     service_version: Labels = []
+    cause: list[Annotated[str, _one_of(CAUSES)]] = Field([], max_length=100)
     tenant: Labels = []
+    namespace: Labels = []
+    environment: Labels = []
     trace_id: Annotated[str, _matches("[0-9a-f]{32}", "32 hexadecimal digits")] | None = None
     call_id: str | None = None
     status: Literal["open", "resolved"] | None = None
@@ -169,7 +173,22 @@ Sampled = Annotated[
 ]
 
 
-class Finding(_Judged):  # type: ignore[misc]
+class _Advised(_Answer):
+    kind: str
+    cause: NullIfEmpty
+
+    @computed_field(description="`application` or `pipeline`, where the cause shows which.")  # type: ignore[prop-decorator]
+    @property
+    def fixed_by(self) -> str | None:
+        return advice(self.kind, self.cause).fixed_by or None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def fix(self) -> str:
+        return advice(self.kind, self.cause).fix
+
+
+class Finding(_Judged, _Advised):  # type: ignore[misc]
     status: Literal["open", "resolved"]
     first_seen: Time
     resolved_at: Time | None
@@ -208,12 +227,11 @@ class FindingDetail(_Answer):
     trace_url: str | None
 
 
-class Group(_Answer):
+class Group(_Advised):
     service: str
     agent: NullIfEmpty
     service_version: NullIfEmpty
     tool: NullIfEmpty
-    kind: str
     severity: str
     open: int
     resolved: int

@@ -10,6 +10,7 @@ import msgspec
 import sqlalchemy as sa
 import zstandard
 
+from spanguard.store.schema import digest
 from spanguard.store.session import Session
 
 # Version 1 kept the content of 32 findings in each block, as arrays in this order.
@@ -17,7 +18,10 @@ FIELDS: Final = (
     "id kind severity trace_id span_id run_span_id service agent tool call_id message evidence "
     "other_trace_id tenant namespace environment service_version instance scope scope_version"
 )
-_LABELS: Final = ("service", "agent", "service_version", "tool", "kind", "severity", "tenant")
+LABELS: Final = (
+    *("service", "agent", "service_version", "tool", "kind", "severity", "cause"),
+    *("tenant", "namespace", "environment"),
+)
 _RESOLUTIONS: Final = ("late_span", "reclassified", "backfill", "rule")
 _BLOCKS_PER_STEP: Final = 32
 _ROWS_PER_STEP: Final = 2048
@@ -68,14 +72,18 @@ def _move_findings(session: Session, blocks: Sequence[Any]) -> None:
     rows, groups, outlines = [], set(), set()
     for row in session.execute(old.select().where(old.c.number <= max(contents))).all():
         content, outline = contents[row.number], outline_of[row.number]
-        groups.add((row.grp, *(content[name] or "" for name in _LABELS)))
+        content |= {"cause": "unknown" if content["severity"] == "error" else None}
+        content |= {"cause_evidence": None}
+        labels = tuple(content[name] for name in LABELS)
+        group = digest(repr(labels).encode())
+        groups.add((group, *(label or "" for label in labels)))
         outlines.add(outline)
         evidence = content["evidence"]
         gap = (int(evidence.get(f"gap_{e}_unix_nano", 0)) // 1000 or None for e in ("start", "end"))
         resolved = row.changed, _RESOLUTIONS[row.resolution], "resolved"
         status = resolved if row.resolved else (None, None, "open")
         content["evidence"] = msgspec.json.encode(evidence).decode()
-        start = row.number, row.grp, outline[0], row.seen, row.changed
+        start = row.number, group, outline[0], row.seen, row.changed
         rows.append((*start, *gap, *status, *content.values()))
     session.execute(old.delete().where(old.c.number <= max(contents)))
     session.insert(_table(session, "finding_groups"), groups, "keep")

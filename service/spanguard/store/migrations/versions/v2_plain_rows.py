@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from alembic import op
 
-from spanguard.store.migrations.from_version_1 import FIELDS
+from spanguard.store.migrations.from_version_1 import FIELDS, LABELS
 from spanguard.store.schema import INTEGER, columns
 from spanguard.store.session import Session
 
@@ -22,10 +22,10 @@ _TABLES = {
     "findings": (
         "number",
         "number group_id outline_id first_seen changed_at gap_start gap_end resolved_at",
-        f"resolved_by status {FIELDS}",
+        f"resolved_by status {FIELDS} cause cause_evidence",
         "",
     ),
-    "finding_groups": ("id", "id", "service agent service_version tool kind severity tenant", ""),
+    "finding_groups": ("id", "id", " ".join(LABELS), ""),
     "trace_outlines": ("id", "id span_count", "", "spans"),
     "unstored_findings": ("kind severity", "last_seen", "kind severity", ""),
     "hourly_counts": ("hour service agent", "hour", "service agent counts", ""),
@@ -42,7 +42,7 @@ _TABLES = {
 }
 _OPTIONAL_IN_FINDINGS = (
     "gap_start gap_end resolved_at resolved_by run_span_id agent tool call_id other_trace_id "
-    "tenant namespace environment service_version instance scope scope_version"
+    "tenant namespace environment service_version instance scope scope_version cause cause_evidence"
 )
 _INDEXES = {
     "findings_by_time": "first_seen number group_id status",

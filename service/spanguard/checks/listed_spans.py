@@ -1,0 +1,124 @@
+"""Compares manifests with the spans that arrived.
+
+A listed span that is absent gets a stand-in, so that the other checks see the trace as it was made
+and the loss is reported once.
+"""
+
+from collections.abc import Iterator
+
+from spanguard.checks.calls import RunCalls
+from spanguard.checks.context import CheckContext, ms
+from spanguard.checks.missing_calls import call_reference, unaccounted
+from spanguard.model import kinds, manifest
+from spanguard.model.spans import ABSENT, BACKFILLED, MODEL, OTHER, TOOL, Call, SpanSummary
+
+Spans = dict[bytes, SpanSummary]
+
+
+class Listing:
+    def __init__(self, spans: Spans, holders: list[SpanSummary]) -> None:
+        # The ids in manifests that are complete.
+        self._listed: set[bytes] = set()
+        # Each stand-in, with the span whose manifest lists it.
+        self.absent: dict[bytes, tuple[SpanSummary, SpanSummary]] = {}
+        for holder in sorted(holders, key=lambda span: span.id):
+            ids = manifest.listed_ids(holder.manifest)
+            if holder.manifest.endswith(manifest.COMPLETE):
+                self._listed.update(ids)
+            if not all(map(spans.__contains__, ids)):
+                self.absent |= {span.id: (span, holder) for span in _stand_ins(holder, spans)}
+        for span in spans.values() if self.absent else ():
+            if span.traits & BACKFILLED:
+                self._replace_with(span)
+
+    def _replace_with(self, backfilled: SpanSummary) -> None:
+        def distance(span: SpanSummary) -> tuple[bool, int]:
+            return span.call_id != backfilled.call_id, abs(span.start - backfilled.start)
+
+        tools = (span for span, _ in self.absent.values() if span.role == TOOL)
+        alike = [s for s in tools if s.call_id == backfilled.call_id or not s.call_id]
+        if alike := [s for s in alike if s.call_id or s.label == backfilled.label]:
+            del self.absent[min(alike, key=distance).id]
+
+    def covers(self, calls: RunCalls) -> bool:
+        """Whether the run's own process has listed every model and tool span that it made."""
+        run = calls.run
+        own = [s for s in run.models + run.tools if s.origin.process == run.span.origin.process]
+        return bool(own) and all(s.id in self._listed or s.traits & BACKFILLED for s in own)
+
+    def report(self, context: CheckContext, runs: list[RunCalls]) -> None:
+        owners = {s.id: c for c in runs for s in c.run.models + c.run.tools + c.run.inner}
+        asked = {e.span.id: e for calls in runs for e in calls.calls + calls.open if e.span}
+        idle: dict[RunCalls, float] = {}
+        for span, holder in self.absent.values():
+            calls, expected = owners.get(span.id), asked.get(span.id)
+            if span.role == OTHER or not _is_lost(context, span, holder, calls):
+                continue
+            call = (expected and expected.call) or Call(span.call_id, span.label)
+            evidence: dict[str, object] = {
+                "rule": "listed",
+                "call": call_reference(expected) if expected else span.id.hex(),
+                "gap_start_unix_nano": str(span.start),
+                "gap_end_unix_nano": str(span.end),
+                "gap_ms": ms(span.end - span.start),
+                "missing_span_id": span.id.hex(),
+            }
+            if calls and span.role == TOOL:
+                if calls not in idle:
+                    calls.verdict.unaccounted = unaccounted(context, calls)
+                    idle[calls] = ms(calls.verdict.unaccounted)
+                evidence["unaccounted_ms"] = idle[calls]
+            subject = (
+                "A model call" if span.role == MODEL else f"The call to {call.name or 'a tool'}"
+            )
+            run = calls.run if calls and not calls.run.span.traits & ABSENT else None
+            context.find(
+                kinds.MODEL_LOST if span.role == MODEL else kinds.LOST,
+                run.span if run else holder,
+                run,
+                f"{subject} has no span, although the application made one.",
+                evidence,
+                call=call,
+                which=span.id,
+            )
+            if calls and not run:
+                calls.verdict.violated = True
+
+
+def _is_lost(
+    context: CheckContext, span: SpanSummary, holder: SpanSummary, calls: RunCalls | None
+) -> bool:
+    """Move a stand-in from the run's matched calls to the outcome that it has."""
+    service = holder.origin.service
+    is_early = context.lookups.in_gap(f"first_spans/{service}", "", span.end, span.end)
+    doubt = context.doubt(holder) or ("hop_trouble" if is_early else "")
+    exempt = span.role == TOOL and context.policy.exempts(service, span.label)
+    outcome = "exempt" if exempt else "unconfirmed" if doubt else "lost"
+    if calls is None:
+        return outcome == "lost"
+    verdict, outer = calls.verdict, calls.run.nested.get(span.id)
+    verdict.reason = verdict.reason if exempt else doubt or verdict.reason
+    if span.role == TOOL and not (outer and outer.role == TOOL):
+        verdict.matched, verdict.tool_spans = max(0, verdict.matched - 1), verdict.tool_spans - 1
+        setattr(verdict, outcome, getattr(verdict, outcome) + 1)
+    return outcome == "lost"
+
+
+def _stand_ins(holder: SpanSummary, spans: Spans) -> Iterator[SpanSummary]:
+    entries = manifest.entries(holder.manifest)
+    listed = {entry.id for entry in entries}
+    for role, span_id, parent, start, end, tool, call_id in entries:
+        if span_id not in spans:
+            yield SpanSummary(
+                span_id,
+                parent if parent in spans or parent in listed else holder.id,
+                max(0, holder.start + start),
+                max(0, holder.start + end),
+                tool,
+                holder.origin,
+                role=role,
+                # Like a backfilled span, it is exempt from the checks of time and place.
+                traits=ABSENT | BACKFILLED,
+                label=tool,
+                call_id=call_id,
+            )
