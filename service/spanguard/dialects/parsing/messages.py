@@ -37,7 +37,7 @@ _CALLS: Final = frozenset(
 _RESULTS: Final = frozenset(
     (
         *("tool_call_response", "tool-result", "tool_result", "tool-error", "function_result"),
-        *("function_call_output", "custom_tool_call_output"),
+        *("function_call_output", "custom_tool_call_output", "tool-return", "retry-prompt"),
     )
 )
 _LANGCHAIN_ROLES: Final = {
@@ -49,6 +49,8 @@ _APPROVAL_REQUESTS: Final = frozenset(("tool_approval_request", "tool-approval-r
 _APPROVAL_RESPONSES: Final = frozenset(("tool_approval_response", "tool-approval-response"))
 _MODEL_ROLES: Final = frozenset(("assistant", "model", "ai", "tool-call"))
 _TOOL_ROLES: Final = frozenset(("tool", "function", "tool-response"))
+_SUCCESS: Final = (_NOTHING, Raw(b'"success"'))
+_RESPONSE: Final = Raw(b'"response"')
 _ASKING: Final = re.compile(r"tool.?(call|use)|function.?call", re.I)
 _PAUSING: Final = re.compile(r"interrupt|approval|pause|suspend|requires.action", re.I)
 
@@ -95,6 +97,15 @@ class Node(Struct, gc=False):
     tool_result: "Node | None" = field(default=None, name="toolResult")
     tool_request: "Node | None" = field(default=None, name="toolRequest")
     tool_response: "Node | None" = field(default=None, name="toolResponse")
+    # Pydantic AI's own objects have these in place of a role, a type, a name and a status.
+    kind: Raw = _NOTHING
+    part_kind: str | None = None
+    tool_name: str | None = None
+    outcome: Raw = _NOTHING
+    # LlamaIndex's have these.
+    blocks: Raw = _NOTHING
+    block_type: str | None = None
+    additional_kwargs: Raw = _NOTHING
     kwargs: Raw = _NOTHING
     data: Raw = _NOTHING
     message: Raw = _NOTHING
@@ -108,6 +119,7 @@ class Node(Struct, gc=False):
 
 Nodes = list[Node | str]
 _Parsed = list[Node | str | list[Node]] | Node
+_UNKNOWN: Final = [Node()]
 _decoder: Final = msgspec.json.Decoder(_Parsed)
 
 
@@ -121,8 +133,10 @@ def parse(document: bytes | Raw) -> tuple[Nodes, bool]:
     nodes: Any = _inside(found) if isinstance(found, Node) else found
     if nodes and isinstance(nodes[0], list):
         nodes = nodes[0]
-    if nodes and isinstance(last := nodes[-1], Node) and not last.role:
-        if last.kwargs or last.type in _LANGCHAIN_ROLES:
+    if nodes and isinstance(last := nodes[-1], Node):
+        if last.blocks:
+            nodes = [*map(_from_llama_index, nodes)]
+        elif not last.role and (last.kwargs or last.type in _LANGCHAIN_ROLES):
             nodes = [*map(_from_langchain, nodes)]
     return nodes, cut
 
@@ -144,6 +158,17 @@ def _from_langchain(node: object) -> object:
         node = msgspec.json.decode(node.kwargs or node.data, type=Node)
     if role := _LANGCHAIN_ROLES.get(kind or ""):
         node.role, node.type, node.id = role, None, None
+    return node
+
+
+def _from_llama_index(node: object) -> object:
+    """Its messages have blocks for parts, and keep the provider's own fields one level down."""
+    if isinstance(node, Node):
+        with suppress(ValueError, RecursionError):
+            extra = msgspec.json.decode(node.additional_kwargs or b"{}", type=Node)
+            node.tool_calls, node.tool_call_id = extra.tool_calls, extra.tool_call_id
+            if not node.tool_calls:
+                node.parts = msgspec.json.decode(node.blocks, type=Nodes)
     return node
 
 
@@ -183,7 +208,7 @@ def _call_id(node: Node) -> str:
 
 
 def _name_of(node: Node) -> str:
-    found = node.name or node.camel_name or (node.function and node.function.name)
+    found = node.name or node.camel_name or node.tool_name or (node.function and node.function.name)
     return declared_name(found[:MAX_NAME]) if found else ""
 
 
@@ -206,6 +231,8 @@ class _Collector:
         for node in nodes:
             if not isinstance(node, Node) or (kind := node.type) == "text":
                 continue
+            if node.tool_name:
+                kind = node.part_kind or node.block_type or kind
             if kind in _CALLS:
                 self.call(node)
             elif node.parts and node.role not in _TOOL_ROLES:
@@ -267,6 +294,9 @@ class _Collector:
         flagged = node.is_error or node.type == "tool-error" or b"error" in bytes(node.status)
         # In messages that are cut off, a result may be an old one, which proves nothing.
         unsure = self.found.cut and not self.recent
+        if node.part_kind:
+            # A validator or an approver may have answered in the tool's place, in any words.
+            unsure |= node.part_kind == "retry-prompt" or node.outcome not in _SUCCESS
         outcome = COMPLAINED if unsure else outcome_of(bytes(content), flagged=bool(flagged))
         repeated = self.recent and content in self.earlier
         if not self.recent and len(self.earlier) < _EARLIER_MESSAGES:
@@ -311,7 +341,9 @@ def arguments_in(nodes: Nodes) -> list[bytes]:
 
 
 def _is_the_models(node: Node | str) -> bool:
-    return isinstance(node, Node) and (node.role in _MODEL_ROLES or node.type in _CALLS)
+    return isinstance(node, Node) and (
+        node.role in _MODEL_ROLES or node.type in _CALLS or node.kind == _RESPONSE
+    )
 
 
 def input_of(nodes: Nodes, cut: bool = False) -> Messages:
@@ -336,10 +368,12 @@ def input_of(nodes: Nodes, cut: bool = False) -> Messages:
 
 
 def read_output(document: bytes | None) -> Messages | None:
-    """Read an output document. A placeholder such as `[REDACTED]` counts as not recorded."""
+    """Read an output document. A placeholder, or an object of unknown shape, is not a record."""
     if not document:
         return None
     nodes, cut = parse(document)
+    if not cut and nodes == _UNKNOWN:
+        return None
     return output_of(nodes, cut) if nodes or not cut or b"{" in document else None
 
 
