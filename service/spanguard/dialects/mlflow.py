@@ -1,5 +1,7 @@
 """MLflow Tracing, exported over OTLP. Every value is JSON-encoded."""
 
+import re
+
 from spanguard.dialects import Dialect
 from spanguard.dialects.parsing.exchanges import read_request, read_usage
 from spanguard.dialects.parsing.langchain import tool_call_id
@@ -14,18 +16,35 @@ _ROLES = {
     **{"AGENT": AGENT, "CHAT_MODEL": MODEL, "LLM": MODEL, "TOOL": TOOL},
     **dict.fromkeys(("CHAIN", "WORKFLOW", "TASK"), STEP),
 }
+# Autologging names many spans after a class and its method, which is not what a model calls.
+_METHOD = re.compile(r"[A-Z]\w*\.\w+")
+
+_HELPER = re.compile(r"\.(?:_prepare|(?:list_tools|count_tokens)$)")
+
+
+def _role(attributes: Attributes, name: str) -> int:
+    if "mlflow.openai.agent_run_root" in attributes:
+        # It wraps OpenAI's runner. Each agent has a span of its own, not always below it.
+        return STEP
+    role = _ROLES.get(unquoted(attributes, _TYPE), OTHER)
+    # A method has its class's type, even if it calls no model or tool.
+    return OTHER if role >= MODEL and _HELPER.search(name) else role
 
 
 def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
-    if _TYPE not in attributes:
+    # Another instrumentation's spans pass through MLflow's provider, and get no type.
+    if unquoted(attributes, _TYPE) in ("", "null", "UNKNOWN"):
         return
-    role = summary.role = _ROLES.get(unquoted(attributes, _TYPE), OTHER)
+    role = summary.role = _role(attributes, summary.name)
     summary.traits |= ROLE_DECIDED
     if role == TOOL:
-        summary.label = summary.name
+        is_method = _METHOD.fullmatch(summary.name)
+        summary.label = unquoted(attributes, "name") if is_method else summary.name
         summary.call_id = unquoted(attributes, "tool_call_id") or tool_call_id(
             document(attributes, _OUTPUTS)
         )
+    elif role == AGENT and _METHOD.fullmatch(summary.name):
+        summary.label = unquoted(attributes, "name")
     elif role == MODEL:
         summary.output = read_output(document(attributes, _OUTPUTS))
         read_usage(summary, fields(document(attributes, "mlflow.chat.tokenUsage")))
