@@ -3,9 +3,19 @@
 from spanguard.dialects import Dialect
 from spanguard.dialects.parsing.exchanges import read_request, read_usage
 from spanguard.dialects.parsing.langchain import tool_call_id
-from spanguard.dialects.parsing.messages import Node, input_of, parse, read_output
+from spanguard.dialects.parsing.messages import Node, finish_trait, input_of, parse, read_output
 from spanguard.dialects.parsing.values import Attributes, document, fields, text, unquoted
-from spanguard.model.spans import AGENT, MODEL, OTHER, ROLE_DECIDED, STEP, TOOL, SpanSummary
+from spanguard.model.spans import (
+    AGENT,
+    FINISHED,
+    MODEL,
+    OTHER,
+    ROLE_DECIDED,
+    STEP,
+    TOOL,
+    Messages,
+    SpanSummary,
+)
 from spanguard_proto.view_pb2 import Span
 
 _TYPE = "langfuse.observation.type"
@@ -32,6 +42,10 @@ def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
             summary.call_id = ""
     elif role == MODEL:
         summary.output = read_output(document(attributes, _OUTPUT))
+        summary.traits |= finish_trait(text(attributes, f"{_METADATA}.finish_reason"))
+        if summary.output is None and summary.traits & FINISHED and _OUTPUT in attributes:
+            # The OpenAI wrapper records a streamed answer without calls as bare text.
+            summary.output = Messages()
         read_usage(summary, fields(document(attributes, "langfuse.observation.usage_details")))
 
 
