@@ -18,6 +18,10 @@ FLOORS = {
         **{"burst": 70, "no-model": 90, "cut-off": 100, "honest": 99},
     },
     "holdout": {"healthy": 100, "earned": 97, "lost": 73, "detached": 99, "honest": 97},
+    "crossed": {
+        **{"healthy": 100, "quiet": 84, "earned": 75, "real-fault": 66, "lost": 73, "noticed": 99},
+        **{"detached": 83, "no-model": 79, "cut-off": 100, "honest": 97},
+    },
 }
 
 
