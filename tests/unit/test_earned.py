@@ -54,7 +54,7 @@ def prompt(text="Hello"):
 REASONS = {
     "call_unconfirmed": agent(0, 900, chat(5, 300, calls=["c1"])),
     "maybe_resumed": agent(0, 900, tool(305, 500), chat(505, 895, gets=["c1", "c2"])),
-    "no_last_turn": agent(0, 900, chat(5, 300, calls=["c1"]), tool(305, 500, "c1")),
+    "room_for_a_turn": agent(0, 900, chat(5, 300, calls=["c1"]), tool(305, 500, "c1")),
     "run_span_missing": missing(*one_call().children),
     "no_model_spans": agent(0, 900, tool(5, 500)),
     "empty_run": agent(0, 5000, calls=[]),
@@ -196,6 +196,14 @@ def test_a_name_excuses_no_tool_that_was_offered_as_a_function(name):
     offered = {"gen_ai.tool.definitions": json.dumps([{"type": "function", "name": name}])}
     run = agent(0, 900, chat(5, 300, calls=[f"c1:{name}"], attributes=offered), after("c1"))
     assert kinds(trace(run)) == [LOST]
+
+
+@pytest.mark.parametrize("name", ["search", "app.tools.search"])
+def test_a_plain_span_that_is_named_after_a_call_is_its_span(name):
+    def run(end):
+        return trace(agent(0, 900, chat(5, 300, calls=["c1"]), span(name, 305, end), after("c1")))
+
+    assert (verdicts(run(500)), kinds(run(1500))) == (["ok"], ["agent_truncated"])
 
 
 def test_a_search_span_does_not_cover_a_research_call():

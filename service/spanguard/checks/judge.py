@@ -55,7 +55,7 @@ def judge(
 
     The result depends on which spans there are, not on their order.
     """
-    holders = [span for span in spans.values() if span.manifest]
+    arrived, holders = spans, [span for span in spans.values() if span.manifest]
     listing = Listing(spans, holders) if holders else None
     if listing and listing.absent:
         spans = spans | {span.id: span for span, _ in listing.absent.values()}
@@ -86,6 +86,8 @@ def judge(
         calls.is_listed = listing is not None and listing.covers(calls)
         uncovered += len(calls.open)
     if uncovered:
+        if named := spare_spans.named_after_calls(tree, runs):
+            return judge(arrived | named, logs, policy, lookups, final=final, explain=explain)
         spare_spans.cover_from_the_trace(context, runs)
         # Where an agent sums up its sub-agents' calls, the model that asked speaks first.
         runs.sort(key=lambda calls: (not calls.turns, by_start(calls.run.span)))

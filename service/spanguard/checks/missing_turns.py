@@ -159,7 +159,7 @@ class _Search:
         unasked = [] if calls.verdict.reason else self._unasked(told, spare, at.before is None)
         answered = {result.id for result in told.results}
         pending = at.after is None and bool(asked)
-        summed_up = self._is_summed_up()
+        is_long = bool(inside) and 2 * stretch >= self._quickest
         if unasked and at.before is None:
             span.read()
         evidence = TurnEvidence(
@@ -172,7 +172,7 @@ class _Search:
             began_afresh=span.input is not None and span.input.prompted,
             asked_elsewhere=bool(unasked) and any(map(self._is_claimed, spare)),
             pending=pending,
-            as_long_as_a_turn=bool(inside) and 2 * stretch >= self._quickest and not summed_up,
+            as_long_as_a_turn=is_long and not (self._is_summed_up() or calls.verdict.reason),
             finished_later=pending and self._finished_later(at.before),
             empty_step=bool((unasked and spare) or pending) and self._has_empty_step(at),
             more_tokens=self._more_tokens and self._tokens_are_its_own(bool(unasked)),

@@ -234,8 +234,10 @@ TURN_RULES: Final[tuple[Rule[TurnEvidence], ...]] = (
     # A run that resumes an earlier one's calls starts on them at once.
     Rule("stretch_before_call", "suspected", "a tool that nothing asked for ran after a stretch",
          lambda e: e.opens_with_a_call, _M(unasked=True, has_tool_span=True, is_first=True)),
-    Rule("no_last_turn", "unseen", "the run went on after its last call, for about a turn's time",
-         lambda e: e.pending and e.as_long_as_a_turn, _M(pending=True, as_long_as_a_turn=True)),
+    Rule("room_for_a_turn", "unseen",
+         "a stretch of about a turn's length follows the last call, or precedes an unasked tool",
+         lambda e: e.as_long_as_a_turn and (e.pending or e.has_tool_span),
+         _M(pending=True, as_long_as_a_turn=True)),
     Rule("history", "healthy", "any calls are an earlier run's",
          lambda e: True, _M(unasked=True, is_first=True)),
 )

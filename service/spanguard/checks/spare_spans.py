@@ -3,11 +3,13 @@
 from bisect import bisect_left
 from collections.abc import Iterable
 
+from msgspec import structs
+
 from spanguard.checks.calls import RunCalls
 from spanguard.checks.context import CheckContext
 from spanguard.checks.cross_trace import links_above, offer
 from spanguard.checks.matching import event_spans
-from spanguard.checks.runs import by_start
+from spanguard.checks.runs import Tree, by_start
 from spanguard.checks.turns import ExpectedCall, Source
 from spanguard.dialects.parsing.calls import are_different, is_unique
 from spanguard.model.spans import (
@@ -20,6 +22,17 @@ from spanguard.model.spans import (
 
 # How many spans are tried for one call.
 _NEARBY = 64
+
+
+def named_after_calls(tree: Tree, runs: list[RunCalls]) -> dict[bytes, SpanSummary]:
+    """Return, as tool spans, the plain spans that a decorator has named after a called function."""
+    lacking = {e.call.name for calls in runs for e in calls.open if e.call and e.call.name}
+    lacking -= {span.label for span in tree.spans.values() if span.role == TOOL}
+    return {
+        span.id: structs.replace(span, role=TOOL, label=name)
+        for span in (tree.spans.values() if lacking else ())
+        if span.role <= STEP and span.parent and (name := span.name.rpartition(".")[2]) in lacking
+    }
 
 
 def cover_from_the_trace(context: CheckContext, runs: list[RunCalls]) -> None:

@@ -12,7 +12,7 @@ _MANY: Final = 3
 _LEAST_SHARE: Final = 0.1
 _MAX_SERVICES: Final = 4096
 # A filter or an uninstrumented tool takes tool spans. Routing takes a run's turns as well.
-_LACKS_TURNS: Final = frozenset(("no_model_spans", "empty_run", "maybe_resumed", "no_last_turn"))
+_LACKS_TURNS: Final = frozenset(("no_model_spans", "empty_run", "maybe_resumed", "room_for_a_turn"))
 
 
 def _is_partial(report: Report, lookups: Lookups) -> bool:

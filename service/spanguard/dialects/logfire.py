@@ -64,6 +64,9 @@ def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
     elif "sdk_span_type" in attributes:
         summary.role = STEP
     else:
+        if template.startswith("Calling "):
+            # `logfire.instrument` names a span so, unless it is given a template.
+            summary.name = text(attributes, "code.function") or summary.name
         return
     summary.traits |= ROLE_DECIDED
     if summary.role == MODEL:

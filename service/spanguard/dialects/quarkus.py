@@ -1,8 +1,8 @@
 """Quarkus LangChain4j. Its spans hold no calls, and some have only a name."""
 
 from spanguard.dialects import Dialect
-from spanguard.dialects.parsing.values import Attributes, value
-from spanguard.model.spans import ASKED, FAILED, MODEL, ROLE_DECIDED, STEP, TOOL, SpanSummary
+from spanguard.dialects.parsing.values import Attributes
+from spanguard.model.spans import FAILED, MODEL, ROLE_DECIDED, STEP, TOOL, SpanSummary
 from spanguard_proto.view_pb2 import Span
 
 _SERVICE = "langchain4j.aiservices."
@@ -18,8 +18,6 @@ def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
         summary.role, summary.label = TOOL, name.removeprefix(_TOOL)
     elif name.startswith("completion ") and "gen_ai.request.model" in attributes:
         summary.role = MODEL
-        if value(attributes, "gen_ai.response.finish_reasons") == "TOOL_EXECUTION":
-            summary.traits |= ASKED
     else:
         return
     summary.traits |= ROLE_DECIDED

@@ -13,7 +13,7 @@ REASONS: Final = {
     "refused calls a span too, or exempt the tool.",
     "maybe_resumed": "The run begins with a call that nothing in it asked for. Set "
     "gen_ai.tool.call.id on tool spans, so that it can be joined to the run that did.",
-    "no_last_turn": "The run goes on after its last tool call, with no model span. If none is due, "
+    "room_for_a_turn": "A stretch that no span covers could hide a model call. If none was made, "
     "give that work a span, or report the run's tokens on its span.",
     "run_span_missing": "The run's own span never came. End it in `finally`, and flush before the "
     "process exits.",

@@ -51,7 +51,7 @@ _MODEL_ROLES: Final = frozenset(("assistant", "model", "ai", "tool-call"))
 _TOOL_ROLES: Final = frozenset(("tool", "function", "tool-response"))
 _SUCCESS: Final = (_NOTHING, Raw(b'"success"'))
 _RESPONSE: Final = Raw(b'"response"')
-_ASKING: Final = re.compile(r"tool.?(call|use)|function.?call", re.I)
+_ASKING: Final = re.compile(r"tool.?(call|use|execution)|function.?call", re.I)
 _PAUSING: Final = re.compile(r"interrupt|approval|pause|suspend|requires.action", re.I)
 
 

@@ -50,7 +50,7 @@ const REASONS = {
   no_output: "A model span has no answer",
   call_unconfirmed: "A call is unconfirmed",
   maybe_resumed: "The run may resume another",
-  no_last_turn: "The last model span may be missing",
+  room_for_a_turn: "A model span may be missing",
   run_span_missing: "The run's span is missing",
   no_model_spans: "There are no model spans",
   empty_run: "The run is empty",
