@@ -28,7 +28,7 @@ class Case:
     on_record: bool = False
 
 
-class _Copy:
+class Copy:
     """A capture's requests, free to change."""
 
     def __init__(self, capture: Capture) -> None:
@@ -50,7 +50,7 @@ class _Copy:
     def names(self, call: dict) -> bool:
         return bool(call["id"]) and call["id"] in json.dumps(self.requests)
 
-    def silence(self) -> "_Copy":
+    def silence(self) -> "Copy":
         """Remove message content, as if its capture were off."""
         self.requests = [request for request in self.requests if "resourceLogs" not in request]
         for holder in [h for span in self.spans() for h in (span, *span.get("events", ()))]:
@@ -61,7 +61,7 @@ class _Copy:
             ]
         return self
 
-    def stall(self) -> "_Copy":
+    def stall(self) -> "Copy":
         """Lengthen each pause of 1 to 20 ms by 150 ms, as on a busy host."""
         holders = [h for span in self.spans() for h in (span, *span.get("events", ()))]
         places = [(int(h[k]), k, h) for h in holders for k in h if k.endswith("UnixNano")]
@@ -72,12 +72,12 @@ class _Copy:
             holder[key], previous = str(time + added), time
         return self
 
-    def lost(self, *span_ids: str) -> "_Copy":
+    def lost(self, *span_ids: str) -> "Copy":
         for scope in self.scopes():
             scope["spans"] = [span for span in scope["spans"] if span["spanId"] not in span_ids]
         return self
 
-    def detached(self, span_id: str) -> "_Copy":
+    def detached(self, span_id: str) -> "Copy":
         family, spans = {span_id}, self.spans()
         while more := {s["spanId"] for s in spans if s.get("parentSpanId") in family} - family:
             family |= more
@@ -86,59 +86,59 @@ class _Copy:
         self.span(span_id).pop("parentSpanId", None)
         return self
 
-    def late(self, span_id: str) -> "_Copy":
+    def late(self, span_id: str) -> "Copy":
         span, key = self.span(span_id), "endTimeUnixNano"
         span[key] = str(max(self.times(span["traceId"], key)) + 300 * MS)
         return self
 
-    def early(self, span_id: str) -> "_Copy":
+    def early(self, span_id: str) -> "Copy":
         span, key = self.span(span_id), "startTimeUnixNano"
         span[key] = str(min(self.times(span["traceId"], key)) - 300 * MS)
         return self
 
 
-def _wider_losses(capture: Capture, call: dict) -> Iterator[tuple[str, _Copy]]:
+def _wider_losses(capture: Capture, call: dict) -> Iterator[tuple[str, Copy]]:
     """A killed process, a full queue, and the loss of the model span that asked."""
-    tool = (whole := _Copy(capture)).span(call["span_id"])
+    tool = (whole := Copy(capture)).span(call["span_id"])
     spans = [span for span in whole.spans() if span["traceId"] == tool["traceId"]]
     spans.sort(key=lambda span: int(span["endTimeUnixNano"]))
     position, ids = spans.index(tool), [span["spanId"] for span in spans]
     if not (later := ids[position + 1 :]):
         return
-    yield "cut-off", _Copy(capture).lost(*later)
+    yield "cut-off", Copy(capture).lost(*later)
     for before, after in ((0, 1), (1, 0), (1, 2)):
         if before <= position and after < len(later):
-            broken = _Copy(capture).lost(*ids[position - before : position + after + 1])
+            broken = Copy(capture).lost(*ids[position - before : position + after + 1])
             if broken.names(call):
                 yield "burst", broken
     began = int(tool["startTimeUnixNano"])
     earlier = (span for span in spans if int(span["endTimeUnixNano"]) <= began)
     asker = next((s["spanId"] for s in earlier if call["id"] and call["id"] in json.dumps(s)), None)
     if asker and all(span.get("parentSpanId") != asker for span in spans):
-        yield "no-model", _Copy(capture).lost(asker)
+        yield "no-model", Copy(capture).lost(asker)
 
 
 def cases_of(capture: Capture) -> Iterator[Case]:
     """A capture whose label is ambiguous is a case of no group."""
 
-    def case(variation: str, group: str, copy: _Copy) -> Case:
+    def case(variation: str, group: str, copy: Copy) -> Case:
         return Case(capture, f"{capture}{variation}", group, copy.requests)
 
     expect = capture.truth["expect"]
     if expect != "clean":
-        yield case("", "real-fault" if expect == "violation" else "", _Copy(capture))
+        yield case("", "real-fault" if expect == "violation" else "", Copy(capture))
         return
     calls = capture.truth["calls"]
     executed = [call for call in calls if call["ran"] and call["span_id"]]
-    whole = case("", "healthy", _Copy(capture))
-    named = (_Copy(capture).lost(call["span_id"]).names(call) for call in executed)
+    whole = case("", "healthy", Copy(capture))
+    named = (Copy(capture).lost(call["span_id"]).names(call) for call in executed)
     whole.on_record = bool(executed) and all(call["span_id"] for call in calls) and all(named)
     yield whole
-    yield case(" stalled", "healthy", _Copy(capture).stall())
-    yield case(" without content", "healthy", _Copy(capture).silence())
+    yield case(" stalled", "healthy", Copy(capture).stall())
+    yield case(" without content", "healthy", Copy(capture).silence())
     for call in executed:
         for fault in ("lost", "detached", "late", "early"):
-            broken = getattr(_Copy(capture), fault)(call["span_id"])
+            broken = getattr(Copy(capture), fault)(call["span_id"])
             # A loss counts only if something that is left still names the call.
             if fault != "lost" or broken.names(call):
                 yield case(f" {fault} {call['tool']}", fault, broken)
@@ -146,5 +146,5 @@ def cases_of(capture: Capture) -> Iterator[Case]:
         for fault, broken in _wider_losses(capture, executed[-1]):
             yield case(f" {fault} {executed[-1]['tool']}", fault, broken)
         yield case(
-            " blind", "blind", _Copy(capture).silence().lost(*(c["span_id"] for c in executed))
+            " blind", "blind", Copy(capture).silence().lost(*(c["span_id"] for c in executed))
         )

@@ -1,15 +1,26 @@
 """What `ManifestProcessor` adds to the CPU time of a span: `python -m benchmarks.manifest`."""
 
+import json
 import statistics
+import tempfile
 import time
+from pathlib import Path
 
-from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
+from benchmarks.faults import Copy
+from spanguard.dialects.parsing.values import plain
+from spanguard.otlp.json_codec import to_protobuf
+from spanguard.otlp.signals import TRACES
 from spanguard.sdk import ManifestProcessor
+from tests.support.captures import captures
+from tests.support.processes import Hop
+from tests.support.sink import spans_of
 
-SPANS, ROUNDS = 2000, 31
+SPANS, ROUNDS = 402, 101
 MODEL = {
     "gen_ai.operation.name": "chat",
     "gen_ai.provider.name": "openai",
@@ -28,15 +39,8 @@ AGENT = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "planner"
 WEB = {"http.request.method": "GET", "url.path": "/orders", "http.response.status_code": 200}
 
 
-class Exporter(SpanExporter):
-    """Does what an OTLP exporter does, short of the network."""
-
-    def __init__(self, encode):
-        self._encode = encode
-
+class Discard(SpanExporter):
     def export(self, spans):
-        if self._encode:
-            encode_spans(spans).SerializeToString()
         return SpanExportResult.SUCCESS
 
 
@@ -55,6 +59,28 @@ def agent_runs(turns):
     return play
 
 
+def captured_runs(*, content):
+    """Make the healthy captures' spans again, with their own names, attributes and tree."""
+    children = {}
+    for capture in captures()[::12]:
+        requests = capture.requests if content else Copy(capture).silence().requests
+        for request in (r for r in requests if "resourceSpans" in r):
+            body = to_protobuf(TRACES, json.dumps(request).encode())[0]
+            for span in spans_of(ExportTraceServiceRequest.FromString(body)):
+                attributes = {item.key: plain(item.value) for item in span.attributes}
+                siblings = children.setdefault(span.parent_span_id, [])
+                siblings.append((span.span_id, span.name, attributes))
+
+    def play(tracer, parent=b""):
+        made = 0
+        for span_id, name, attributes in children.get(parent, ()):
+            with tracer.start_as_current_span(name, attributes=attributes):
+                made += 1 + play(tracer, span_id)
+        return made
+
+    return play
+
+
 def web_requests(tracer):
     for _ in range(SPANS // 5):
         with tracer.start_as_current_span("GET /orders", attributes=WEB):
@@ -64,9 +90,9 @@ def web_requests(tracer):
     return SPANS
 
 
-def provider_with(encode, *processors):
-    provider = TracerProvider()
-    for processor in (*processors, BatchSpanProcessor(Exporter(encode), max_queue_size=SPANS)):
+def provider_with(exporter, *processors):
+    provider = TracerProvider(shutdown_on_exit=False)
+    for processor in (*processors, BatchSpanProcessor(exporter)):
         provider.add_span_processor(processor)
     return provider
 
@@ -78,20 +104,28 @@ def microseconds(provider, play):
     return (time.process_time() - start) / spans * 1e6
 
 
+def measure(exporter, play):
+    both = provider_with(exporter), provider_with(exporter, ManifestProcessor())
+    pairs = [[microseconds(provider, play) for provider in both] for _ in range(ROUNDS)]
+    added = statistics.median(listed / bare - 1 for bare, listed in pairs)
+    return f"{statistics.median(bare for bare, _ in pairs):.0f} | {added:.1%}"
+
+
 def main():
-    loads = {"Runs of 3 turns": agent_runs(3), "Runs of 100 turns": agent_runs(100)}
-    loads["Web requests"] = web_requests
-    print(
-        "| Spans | Exporter | µs per span | Added µs | Added |\n| --- | --- | ---: | ---: | ---: |"
-    )
-    for encode in (True, False):
+    loads = {
+        "Captured runs, content off": captured_runs(content=False),
+        "Captured runs, content on": captured_runs(content=True),
+        "Minimal runs of 3 turns": agent_runs(3),
+        "Minimal runs of 100 turns": agent_runs(100),
+        "Web requests": web_requests,
+    }
+    print("| Spans | µs per span with OTLP export | Added | Without export | Added |")
+    print("| --- | ---: | ---: | ---: | ---: |")
+    with tempfile.TemporaryDirectory() as folder, Hop(Path(folder), "--mode", "observe") as hop:
+        url = hop.url("http/protobuf") + "/v1/traces"
         for name, play in loads.items():
-            both = provider_with(encode), provider_with(encode, ManifestProcessor())
-            pairs = [[microseconds(provider, play) for provider in both] for _ in range(ROUNDS)]
-            base = statistics.median(plain for plain, _ in pairs)
-            added = statistics.median(listed / plain - 1 for plain, listed in pairs)
-            exporter = "OTLP encoding" if encode else "discards"
-            print(f"| {name} | {exporter} | {base:.0f} | {base * added:.1f} | {added:.1%} |")
+            cells = measure(OTLPSpanExporter(url), play), measure(Discard(), play)
+            print(f"| {name} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from spanguard.checks.causes import CAUSE_RULES
 from spanguard.checks.invariants import INVARIANTS
 from spanguard.checks.rules import LOSS_RULES, ORPHAN_RULES, TURN_RULES
 from spanguard.detector import GAP_CAUSES
 from spanguard.metrics import catalogue as metrics
+from spanguard.model.causes import CAUSES
 from spanguard.model.kinds import KINDS
 from spanguard.model.reasons import REASONS
 from spanguard.settings.catalogue import CheckSettings
@@ -105,6 +107,8 @@ def _checks() -> Iterator[str]:
         yield f"## {kind.name}"
         yield kind.meaning
         yield f"- **Severity:** {kind.severity}\n- **Causes:** {kind.causes}\n- **Fix:** {kind.fix}"
+    yield "## Causes"
+    yield _table(("Cause", "Fixed by", "Fix"), ((f"`{n}`", *rest) for n, *rest in CAUSES.values()))
     yield "## Inconclusive runs"
     yield "The reason is the `reason` label of `spanguard_runs_total`."
     yield _table(("Reason", "What to do"), ((f"`{name}`", fix) for name, fix in REASONS.items()))
@@ -130,6 +134,9 @@ def _rules() -> Iterator[str]:
         yield "The first row that applies decides, and is the finding's `evidence.rule`."
         rows = ((f"`{rule.id}`", rule.outcome, rule.explanation) for rule in rules)
         yield _table(("Rule", "Outcome", start), rows)
+    yield "## Why a span is missing"
+    yield "The first row that applies gives the finding's `cause`."
+    yield _table(("Cause", "Because"), ((f"`{r.outcome}`", r.explanation) for r in CAUSE_RULES))
 
 
 def pages() -> dict[Path, str]:

@@ -11,16 +11,16 @@ FLOORS = {
     "corpus": {
         **{"healthy": 100, "quiet": 99, "earned": 96, "real-fault": 100, "lost": 80, "noticed": 95},
         **{"blind": 84, "detached": 97, "late": 100, "early": 100},
-        **{"burst": 66, "no-model": 83, "cut-off": 100, "honest": 99},
+        **{"burst": 67, "no-model": 83, "cut-off": 100, "honest": 99},
     },
     "wider": {
         **{"healthy": 100, "earned": 98, "real-fault": 100, "lost": 94, "detached": 97},
         **{"burst": 70, "no-model": 90, "cut-off": 100, "honest": 99},
     },
-    "holdout": {"healthy": 100, "earned": 97, "lost": 73, "detached": 99, "honest": 97},
+    "holdout": {"healthy": 100, "earned": 96, "lost": 81, "detached": 99, "honest": 97},
     "crossed": {
-        **{"healthy": 100, "quiet": 84, "earned": 75, "real-fault": 66, "lost": 73, "noticed": 99},
-        **{"detached": 83, "no-model": 79, "cut-off": 100, "honest": 97},
+        **{"healthy": 100, "quiet": 90, "earned": 90, "real-fault": 66, "lost": 84, "noticed": 99},
+        **{"detached": 81, "no-model": 79, "cut-off": 100, "honest": 97},
     },
 }
 

@@ -55,7 +55,7 @@ def run_agent(tracer, untraced, has_child):
 def serve(exporter, runs, *processors, service="shop", version="1", untraced="", has_child=False):
     resource = Resource.create({"service.name": service, "service.version": version})
     provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-    for processor in (*processors, BatchSpanProcessor(exporter, max_export_batch_size=4)):
+    for processor in (*processors, BatchSpanProcessor(exporter, max_export_batch_size=5)):
         provider.add_span_processor(processor)
     for _ in range(runs):
         run_agent(provider.get_tracer("agent"), untraced, has_child)

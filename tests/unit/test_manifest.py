@@ -169,6 +169,16 @@ def test_spans_of_one_name_can_have_two_roles():
     assert listed == ["-", "m", "-", "t"] * 2
 
 
+def test_a_span_that_outlives_its_parent_is_listed_further_up():
+    provider = TracerProvider()
+    provider.add_span_processor(ManifestProcessor())
+    tracer = provider.get_tracer("app")
+    step = tracer.start_span("step", api.set_span_in_context(root := tracer.start_span("root")))
+    step.end()
+    tracer.start_span("t", api.set_span_in_context(step), attributes=tool(0, 0).attributes).end()
+    assert [entry.tool for entry in manifest.entries(root.attributes[manifest.KEY])] == ["search"]
+
+
 def test_threads_lose_no_entry():
     provider = TracerProvider()
     provider.add_span_processor(ManifestProcessor())

@@ -30,6 +30,8 @@ def gather(context: CheckContext, runs: list[RunCalls]) -> None:
             at = max(map(_breaks_off_at, pieces), default=0)
             at = at if at > tree.rooted.get(origin.process, 0) else 0
             report.causes[finding.id] = CauseEvidence(broke_off_at=at)
+        elif finding.kind == kinds.MODEL_LOST.name:
+            report.causes[finding.id] = CauseEvidence()
         if finding.severity != "error":
             continue
         evidence = report.causes[finding.id] = CauseEvidence(is_elsewhere=_is_elsewhere(finding))

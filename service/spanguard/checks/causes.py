@@ -54,7 +54,7 @@ CAUSE_RULES: Final[tuple[Rule[CauseEvidence], ...]] = (
     Rule("new_version", "regression", "it began with a version",
          lambda e: e.new_version, _E(new_version="?")),
     Rule("never_spanned", "not_instrumented", "the tool has never had a span, while others do",
-         lambda e: e.never_spanned and not e.has_child, _E(never_spanned="?")),
+         lambda e: not e.has_child and e.never_spanned, _E(never_spanned="?")),
     Rule("neighbours", "queue_overflow",
          "spans of other sorts that its process ended at that time are missing too",
          lambda e: e.lacks_neighbour or e.overflow_nearby, _E(lacks_neighbour=True)),

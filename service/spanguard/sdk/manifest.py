@@ -1,46 +1,28 @@
 """Notes each model and tool span, as it ends, on an ancestor that is still open."""
 
-from functools import lru_cache
 from typing import Any, Final
-from urllib.parse import quote
 
 from msgspec import Struct
 from opentelemetry.context import Context
-from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
-from opentelemetry.trace import TraceFlags
+from opentelemetry.sdk.trace import Span, SpanProcessor
 
 from spanguard.model.manifest import COMPLETE, FULL, KEY, LETTERS, MAX_ENTRIES, VERSION
-from spanguard.model.names import declared_name
 from spanguard.model.policy import Policy
-from spanguard.model.spans import AGENT, MAX_NAME, MODEL, TOOL
+from spanguard.model.spans import AGENT, MODEL, OTHER
 from spanguard.sdk.roles import Roles
 
 # Spans that are never ended would otherwise leak.
 MAX_OPEN: Final = 65_536
 _MAX_DEPTH: Final = 64
+_MAX_SEARCHED: Final = 256
 
 
-class _Open(Struct, gc=False):
-    """A span that has started."""
-
-    # None once it has ended.
+class _Manifest(Struct, gc=False):
+    # The span that carries it. None once that has ended, or if it has no room.
     span: Any
-    id: int
-    above: "_Open | None"
-    holds_listed: bool = False
-    is_agent: bool | None = None
-    start: int = 0
-    rows: list[str] | None = None
-
-
-def _attributes(span: Any) -> dict[str, Any]:
-    """The SDK's own mapping is slow to read, and quick to copy."""
-    return span.attributes.copy()  # type: ignore[no-any-return]
-
-
-@lru_cache(maxsize=1024)
-def _tool_field(name: str) -> str:
-    return quote(declared_name(name[:MAX_NAME]))
+    span_id: int
+    start: int
+    rows: list[str]
 
 
 class ManifestProcessor(SpanProcessor):
@@ -52,74 +34,41 @@ class ManifestProcessor(SpanProcessor):
 
     def __init__(self, policy: Policy | None = None) -> None:
         self._roles = Roles(policy or Policy())
-        self._open: dict[int, _Open] = {}
-        self._roots: dict[int, _Open] = {}
+        self._open: dict[int, Span] = {}
+        # For each open span with a listed span below it, the manifest that lists its children.
+        self._manifests: dict[int, _Manifest] = {}
         # The SDK does not tell its limits, so each is learnt from the first write that nears it:
         # how many attributes leave room for one more, and how long a value may be.
         self._known_room, self._max_count = -1, 2**31
         self._known_length, self._max_length = 0, 2**31
 
-    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        context, parent, above = span.context, span.parent, None
-        assert context is not None
-        if parent is not None and not parent.is_remote:
-            above = self._open.get(parent.span_id) or self._roots.get(context.trace_id)
-        own = context.span_id
-        node = self._open[own] = _Open(span, own, above)
-        if above is None:
-            self._roots[context.trace_id] = node
-        if len(self._open) > MAX_OPEN:
-            self._open, self._roots = {}, {}
+    def on_start(self, span: Any, parent_context: Context | None = None) -> None:
+        if len(self._open) >= MAX_OPEN:
+            self._open, self._manifests = {}, {}
+        self._open[span.context.span_id] = span
 
-    def on_end(self, span: ReadableSpan) -> None:
-        context = span.context
-        if context is None or (node := self._open.pop(context.span_id, None)) is None:
+    def on_end(self, span: Any) -> None:
+        own = (context := span.context).span_id
+        self._open.pop(own, None)
+        if (below := self._manifests.pop(own, None)) is not None and below.span_id == own:
+            below.span = None
+        if (parent := span.parent) is None:
             return
-        node.span = node.rows = None
-        if (above := node.above) is None:
-            if self._roots.get(trace_id := context.trace_id) is node:
-                self._roots.pop(trace_id, None)
-            return
-        sort = self._roles.of(span, attributes := _attributes(span))
-        role, tool, call_id = sort.role, "", ""
-        if role == TOOL:
-            tool = _tool_field(str(attributes.get(sort.tool_key, sort.tool)))
-            call_id = str(attributes.get(sort.call_id_key, ""))[:MAX_NAME]
-            call_id = call_id if call_id.isidentifier() else quote(call_id)
-        elif role != MODEL and not node.holds_listed:
-            return
-        above.holds_listed = True
-        holder = above if above.above is None else self._holder(above)
+        role, names = self._roles.of(span)
         # A plain span is listed so that a filter may remove it from above the others.
-        if role in LETTERS and context.trace_flags & TraceFlags.SAMPLED:
-            carrier, rows = holder.span, holder.rows or self._begin(holder)
-            if rows and carrier is not None:
-                parent = "" if holder is above else above.id.to_bytes(8).hex()
-                start, end = span.start_time or 0, span.end_time or 0
-                rows.append(
-                    f"{LETTERS[role]},{node.id.to_bytes(8).hex()},{parent},"
-                    f"{start - holder.start},{end - holder.start},{tool},{call_id};"
-                )
-                self._write(carrier, rows)
-
-    def _holder(self, node: _Open) -> _Open:
-        for _ in range(_MAX_DEPTH):
-            if node.is_agent is None and (span := node.span) is not None:
-                node.is_agent = self._roles.of(span, _attributes(span)).role == AGENT
-            if node.above is None or (node.is_agent and node.span is not None):
-                break
-            node = node.above
-        return node
-
-    def _begin(self, holder: _Open) -> list[str] | None:
-        if (span := holder.span) is not None and self._make_room(span):
-            holder.start = span.start_time
-            # Two threads may get here at once, and only the first list is kept.
-            holder.rows = holder.rows or [f"{VERSION};"]
-        return holder.rows
-
-    def _write(self, span: Span, rows: list[str]) -> None:
-        count = 0
+        if role < MODEL and (role != OTHER or below is None):
+            return
+        manifest = self._manifests.get(parent_id := parent.span_id)
+        if manifest is None or manifest.span is None:
+            manifest = self._find(parent)
+        if manifest is None or (carrier := manifest.span) is None or not context.trace_flags & 1:
+            return
+        rows, zero, count = manifest.rows, manifest.start, 0
+        above = "" if parent_id == manifest.span_id else parent_id.to_bytes(8).hex()
+        rows.append(
+            f"{LETTERS[role]},{own.to_bytes(8).hex()},{above},"
+            f"{span.start_time - zero},{span.end_time - zero},{names};"
+        )
         # With no lock, a thread whose value may have overwritten a newer one writes again.
         while count != len(rows):
             if (count := len(rows)) <= MAX_ENTRIES + 1:
@@ -128,9 +77,35 @@ class ManifestProcessor(SpanProcessor):
                 del rows[(count := MAX_ENTRIES + 1) :]
                 text = "".join(rows) + FULL
             if len(text) <= self._known_length:
-                span.set_attribute(KEY, text)
+                carrier.set_attribute(KEY, text)
             else:
-                self._write_long(span, text)
+                self._write_long(carrier, text)
+
+    def _find(self, context: Any, depth: int = 0) -> _Manifest | None:
+        """Return the manifest for a span's children, and note it on each span up to the root."""
+        if context.is_remote or depth > _MAX_DEPTH:
+            return None
+        span: Any = self._open.get(context.span_id) or self._oldest_open(context.trace_id)
+        if span is None:
+            return None
+        own, parent = span.context.span_id, span.parent
+        found = self._manifests.get(own)
+        if found is not None and (found.span is not None or found.span_id == own):
+            return found
+        is_top = parent is None or own != context.span_id
+        found = None if is_top else self._find(parent, depth + 1)
+        if found is None or self._roles.of(span)[0] == AGENT:
+            carrier = span if self._make_room(span) else None
+            found = _Manifest(carrier, own, span.start_time, [f"{VERSION};"])
+            # Two threads may get here at once, and only the first one's is kept.
+            return self._manifests.setdefault(own, found)
+        self._manifests[own] = found
+        return found
+
+    def _oldest_open(self, trace_id: int) -> Span | None:
+        """Stand in for a parent that has ended before its child."""
+        latest: list[Any] = list(self._open.values())[-_MAX_SEARCHED:]
+        return next((span for span in latest if span.context.trace_id == trace_id), None)
 
     def _make_room(self, span: Span) -> bool:
         """Return whether the span has room for one more attribute."""

@@ -17,6 +17,8 @@ const provider = new BasicTracerProvider({
 });
 
 function start(operation, parent, more = {}) {
+  // Spans start on whole milliseconds, so they need a pause to keep their order.
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 3);
   const attributes = operation ? { "gen_ai.operation.name": operation, ...more } : {};
   const inside = parent && trace.setSpan(context.active(), parent);
   return provider.getTracer("test").startSpan(operation || "queue", { attributes }, inside);

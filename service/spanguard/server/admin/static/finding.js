@@ -6,11 +6,11 @@ import { ago, count, duration, moment, owner } from "./format.js";
 import { kindLabel, whatChanged } from "./groups.js";
 import { loading } from "./states.js";
 import { waterfall } from "./waterfall.js";
-import { evidenceTitle, kindTitle, resolutionText, spelled } from "./words.js";
+import { causeTitle, evidenceTitle, kindTitle, resolutionText, spelled } from "./words.js";
 
 const MAX_RELATED = 20;
 // The waterfall and the message already say these.
-const SHOWN_ELSEWHERE = ["rule", "call", "gap_start_unix_nano", "gap_end_unix_nano"];
+const SHOWN_ELSEWHERE = ["rule", "call", "gap_start_unix_nano", "gap_end_unix_nano", "cause_since_unix_nano", "agent_has_no_tool_spans"];
 
 function backendLink(url, label) {
   if (!/^https?:\/\//i.test(url ?? "")) return null;
@@ -58,9 +58,10 @@ export function explanation({ finding, kind }, summary, about) {
     card("What changed", groups.length > 0 && whatChanged(groups)),
     card(
       "How to fix it",
-      h("p", prose(kind.fix)),
+      finding.cause && h("p.cause", h("strong", `Cause: ${causeTitle(finding.cause)}. `), finding.cause_evidence),
+      h("p", finding.fixed_by && h("strong", `For the ${finding.fixed_by}'s team. `), prose(finding.fix)),
       backfill(finding, about),
-      h("p.muted", h("strong", "Usual causes. "), prose(kind.causes)),
+      (finding.cause ?? "unknown") === "unknown" && h("p.muted", h("strong", "Usual causes. "), prose(kind.causes)),
     ),
   ];
 }

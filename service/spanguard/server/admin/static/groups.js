@@ -2,10 +2,10 @@
 
 import { h, latestLink, listLink, table } from "./dom.js";
 import { ago, count, moment } from "./format.js";
-import { SEVERITIES, kindTitle } from "./words.js";
+import { SEVERITIES, causeTitle, kindTitle } from "./words.js";
 
-const filtersOf = ({ service, agent, kind, severity, service_version, tool, open }) => ({
-  ...{ service, agent, kind, severity, service_version, tool },
+const filtersOf = ({ service, agent, kind, severity, cause, service_version, tool, open }) => ({
+  ...{ service, agent, kind, severity, cause, service_version, tool },
   status: open ? "open" : "",
 });
 
@@ -24,9 +24,12 @@ export const kindLabel = ({ kind, severity }) => [
 
 export const named = (text) => (text ? h("code", text) : h("span.muted", "–"));
 
+export const causeOf = ({ cause }) => (cause && cause !== "unknown" ? causeTitle(cause) : named());
+
 export function groupTable(groups) {
   const columns = {
     Finding: (group) => h("a.plain", { href: listLink(filtersOf(group)) }, kindLabel(group)),
+    Cause: causeOf,
     Version: (group) => named(group.service_version),
     Tool: (group) => named(group.tool),
     Open: (group) => [

@@ -4,14 +4,14 @@ import { BASE, get, getFinding } from "./api.js";
 import { badge, findingLink, h, listLink, query, table } from "./dom.js";
 import { explanation, traceCard } from "./finding.js";
 import { ago, owner } from "./format.js";
-import { kindLabel, named } from "./groups.js";
+import { causeOf, kindLabel, named } from "./groups.js";
 import { sampledNotice, state } from "./states.js";
 import { PERIODS, SEVERITIES, kindTitle, spelled } from "./words.js";
 
 const PAGE_SIZE = 50;
 const TEXTS = { service: "Service", agent: "Agent", tool: "Tool", service_version: "Version" };
 // These have no field of their own, and show as chips.
-const OTHERS = ["trace_id", "call_id", "tenant", "until"];
+const OTHERS = ["trace_id", "call_id", "cause", "tenant", "until"];
 const FILTERS = ["kind", "severity", "status", "since", ...Object.keys(TEXTS), ...OTHERS];
 
 function filterForm(filters, about) {
@@ -58,6 +58,7 @@ const COLUMNS = {
     h("a.plain", { href: findingLink(finding) }, kindLabel(finding)),
     finding.status !== "open" && badge("Resolved", "ok"),
   ],
+  Cause: causeOf,
   Agent: owner,
   Version: (finding) => named(finding.service_version),
   Tool: (finding) => named(finding.tool),

@@ -19,6 +19,18 @@ const KINDS = {
   tool_span_unlabelled: "Tool span unlabelled",
 };
 
+const CAUSES = {
+  dropped: "Dropped on its way",
+  queue_overflow: "Export queue overflowed",
+  filtered: "Filtered out",
+  not_instrumented: "Not instrumented",
+  regression: "Began with a version",
+  context_lost: "Trace context lost",
+  process_exited: "Process exited",
+  split_routing: "Traces split between hops",
+  unknown: "Not known",
+};
+
 const EVIDENCE = {
   gap_ms: "Pause",
   unaccounted_ms: "Time in no child span",
@@ -27,7 +39,7 @@ const EVIDENCE = {
   duration_ms: "The run took",
   baseline_ms: "Baseline without tools",
   other_span_id: "Span in the other trace",
-  missing_span_id: "Missing parent",
+  missing_span_id: "Missing span",
   model_span_id: "Model span beside it",
   duplicate_of: "Duplicate of span",
   scopes: "Recorded by",
@@ -66,6 +78,7 @@ export const spelled = (name) => name.replaceAll("_", " ").replace(/^./, (c) => 
 const from = (words) => (name) => (Object.hasOwn(words, name) ? words[name] : spelled(name));
 
 export const kindTitle = from(KINDS);
+export const causeTitle = from(CAUSES);
 export const evidenceTitle = from(EVIDENCE);
 export const resolutionText = from(RESOLUTIONS);
 export const reasonTitle = from(REASONS);
