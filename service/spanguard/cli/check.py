@@ -5,53 +5,23 @@ import gc
 import io
 import os
 import sqlite3
-import stat
 import sys
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import closing, nullcontext
-from typing import cast
+from contextlib import closing
 
 import msgspec
 
+from spanguard.cli.files import read_files
 from spanguard.cli.main import CommandError
 from spanguard.model.causes import advice
 from spanguard.model.findings import Verdict
 from spanguard.offline.checker import BatchChecker
-from spanguard.offline.inputs import InputError, Request, read_requests
+from spanguard.offline.inputs import InputError
 from spanguard.offline.summary import Summary
 from spanguard.offline.tree import draw, explain, printable
 from spanguard.settings.load import load
 
-# Below this size, reading is over before a progress bar could be read.
-_LONG_INPUT = 8 * 2**20
 _MAX_SCOPES = 20
-
-
-def _size(name: str) -> int | None:
-    status = os.fstat(0) if name == "-" else os.stat(name)
-    return status.st_size if stat.S_ISREG(status.st_mode) else None
-
-
-def _requests(name: str) -> Iterator[Request]:
-    shown = "standard input" if name == "-" else name
-    try:
-        size = _size(name)
-        stdin = nullcontext(cast(io.BufferedReader, sys.stdin.buffer))
-        with stdin if name == "-" else open(name, "rb", 1 << 20) as file:
-            requests = read_requests(shown, cast(io.BufferedReader, file))
-            if not sys.stderr.isatty() or (size is not None and size < _LONG_INPUT):
-                yield from requests
-                return
-            from tqdm import tqdm
-
-            unit = "B" if size else " requests"
-            with tqdm(desc=shown, total=size, unit=unit, unit_scale=True, leave=False) as bar:
-                for request in requests:
-                    bar.update(file.tell() - bar.n if size else 1)
-                    yield request
-    except OSError as error:
-        raise InputError(f"{shown}: {error.strerror}") from None
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -61,13 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
         sys.stdout.reconfigure(errors="replace")
     try:
         with closing(BatchChecker(policy)) as checker:
-            requests = 0
-            for name in arguments.files:
-                for request in _requests(name):
-                    requests += 1
-                    checker.add(request)
-            if not requests:
-                raise InputError(f"{', '.join(arguments.files)}: no traces or logs in the input")
+            read_files(arguments.files, checker)
             show = _print_json if arguments.format == "json" else _print_text
             summary = show(checker, arguments.explain)
     except InputError as error:
