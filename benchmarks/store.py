@@ -17,22 +17,30 @@ from msgspec import structs
 
 from benchmarks.report import hardware
 from spanguard.model.kinds import DETACHED, LOST, TRUNCATED, UNCONFIRMED
+from spanguard.model.outline import SpanOutline
+from spanguard.model.owners import Who
 from spanguard.server.budget import Budget
 from spanguard.settings.catalogue import Settings
 from spanguard.settings.units import Size
 from spanguard.store.findings import Store
-from spanguard.store.journal import JournalEntry, SpanOutline, encode
+from spanguard.store.journal import JournalEntry, encode
 from spanguard.store.location import postgres_url
 from spanguard.store.records import HOUR, SECOND, Filters, Limits, Totals, to_record
 from tests.support.processes import Hop
 from tests.support.rig import findings
-from tests.support.shapes import one_call, trace
+from tests.support.senders import send
+from tests.support.shapes import agent as agent_span
+from tests.support.shapes import chat, one_call, request, trace
 
-TARGET_MS = 200
+VIEW_MS, SCRAPE_MS = 500, 1000
 # A quarter of this has room for the findings.
 DISK_LIMIT = "8GiB"
-AGENTS, TOOLS, VERSIONS, DAYS = 100, 5, 3, 6
+AGENTS, TOOLS, VERSIONS, DAYS = 2000, 2, 3, 6
 _BATCH = 2000
+_COUNTED = (
+    *("runs/ok/", "runs/violated/", "runs/inconclusive/content_off", "matched", "lost", "missing"),
+    *("error", "covered_turns", "version/runs/1.2", "version/matched/1.2", "version/missing/1.2"),
+)
 _KINDS = (LOST,) * 7 + (DETACHED, TRUNCATED, UNCONFIRMED)
 
 
@@ -42,7 +50,8 @@ def _entries(count: int, now: float) -> Iterator[JournalEntry]:
     (model,) = map(to_record, findings(trace(one_call(spanned=False))))
     for number in range(count):
         when = now - DAYS * 86400 * (1 - number / count)
-        agent, kind = chance.randrange(AGENTS), chance.choice(_KINDS)
+        # Half of all findings belong to ten agents.
+        agent, kind = chance.randrange(chance.choice((10, AGENTS))), chance.choice(_KINDS)
         tool = f"tool_{agent}_{chance.randrange(TOOLS)}"
         ids = [chance.randbytes(8) for _ in range(5)]
         at = sorted(int(when * 1e9) - chance.randrange(5 * 10**9) for _ in range(10))
@@ -56,7 +65,7 @@ def _entries(count: int, now: float) -> Iterator[JournalEntry]:
             trace_id=chance.randbytes(16).hex(),
             span_id=ids[1].hex(),
             run_span_id=ids[1].hex(),
-            service=f"service-{agent // 4}",
+            service=f"service-{agent // 20}",
             agent=f"agent-{agent}",
             tool=tool,
             call_id=f"call_{chance.randbytes(12).hex()}",
@@ -101,8 +110,8 @@ def fill(data: Path, url: str | None, count: int) -> None:
             batch, raised = [], 0
     for hour in range(DAYS * 24):
         clock[0] = now - (DAYS * 24 - hour) * HOUR / SECOND
-        counts = dict.fromkeys(("runs/ok/", "runs/violated/", "matched", "lost"), hour + 1.0)
-        totals: Totals = {(f"service-{n // 4}", f"agent-{n}"): counts for n in range(AGENTS)}
+        counts = dict.fromkeys(_COUNTED, hour + 1.0) | {"last_run": clock[0]}
+        totals: Totals = {Who(f"service-{n // 20}", f"agent-{n}"): counts for n in range(AGENTS)}
         store.record_totals(totals, {})
     before = time.perf_counter()
     clock[0] = now
@@ -124,64 +133,61 @@ def fill(data: Path, url: str | None, count: int) -> None:
 
 
 def measure(hop: Hop) -> bool:
-    sample = hop.get("/api/findings", until="3d", limit=1).raise_for_status().json()
-    one = sample["findings"][0]
-    filters = {
-        "none": {},
-        "common kind, open": {"kind": LOST.name, "status": "open"},
-        "one agent": {"agent": "agent-7"},
-        "one tool and version, resolved": {
-            "tool": "tool_7_1",
-            "service_version": "1.0",
-            "status": "resolved",
-        },
-        "errors, resolved": {"severity": "error", "status": "resolved"},
-        "no match": {"service": "absent"},
-        "from 4 to 1 days ago": {"since": "4d", "until": "1d"},
-        "trace id": {"trace_id": one["trace_id"]},
-        "call id": {"call_id": one["call_id"]},
+    """Each view makes these requests, one after the other at worst."""
+    names = [(f"service-{n // 20}", f"agent-{n}") for n in range(AGENTS)]
+    runs = [agent_span(0, 900, chat(5, 895, service=s), name=a, service=s) for s, a in names]
+    send(hop, "http/protobuf", request([sent for run in runs for sent in trace(run)]))
+    hop.wait_until(lambda: hop.get("/api/overview", limit=1).json()["totals"]["runs"]["ok"], 60)
+    hop.wait_until(lambda: hop.get("/metrics").text.count("spanguard_tool_spans_total{") == AGENTS)
+    (one,) = hop.get("/api/findings", until="3d", limit=1, agent="agent-7").json()["findings"]
+    who, lead = {"service": "service-0", "agent": "agent-7"}, (f"findings/{one['id']}", {})
+    changes = "summary", who | {"kind": one["kind"]}
+    views = {
+        "Overview, 24 hours": [("overview", {"since": "24h", "limit": 20}), ("status", {})],
+        "Overview, 7 days": [("overview", {"since": "7d", "limit": 20}), ("status", {})],
+        "Overview, searched": [("overview", {"since": "7d", "limit": 20, "q": "service-0"})],
+        "An agent, 7 days": [("overview", who | {"since": "7d", "limit": 10})],
+        "All findings": [("findings", {"limit": 50})],
+        "Open findings of one kind": [("findings", {"kind": LOST.name, "status": "open"})],
+        "An alert's link": [("findings", who | {"status": "open"}), lead, changes],
+        "An id": [("findings", {"id": one["trace_id"]}), (f"traces/{one['trace_id']}", {}), lead],
+        "One finding": [lead, changes],
     }
-    slowest = 0.0
 
-    def timed(path: str, **params: str | int) -> float:
+    def timed(requests) -> float:
         times = []
         for _ in range(5):
             before = time.perf_counter()
-            hop.get(f"/api/{path}", **params).raise_for_status()
+            for path, params in requests:
+                hop.get(path if path[0] == "/" else f"/api/{path}", **params).raise_for_status()
             times.append((time.perf_counter() - before) * 1000)
         return statistics.median(times)
 
-    print("\nMilliseconds over HTTP, the median of five:\n")
-    print("| Filter | List | Deep page of 1,000 | Summary |\n| --- | ---: | ---: | ---: |")
-    for title, params in filters.items():
-        deep = timed("findings", **params, cursor=sample["next_cursor"], limit=1000)
-        times = timed("findings", **params), deep, timed("summary", **params)
-        slowest = max(slowest, *times)
-        print(f"| {title} | {' | '.join(f'{ms:.0f}' for ms in times)} |")
-    # On a busy machine, this says more than the time on the clock.
-    before = hop.cpu_seconds()
-    timed("summary")
-    print(f"\nThe hop's CPU for a summary of all: {(hop.cpu_seconds() - before) / 5 * 1000:.0f} ms")
-    print(f"One finding: {timed('findings/' + one['id']):.0f} ms")
-    print(f"Overview: {timed('overview', since='1d'):.0f} ms a day, {timed('overview'):.0f} ms all")
-    return slowest < TARGET_MS
+    print("\n| View | ms, the median of five |\n| --- | ---: |")
+    times = {title: timed(requests) for title, requests in views.items()}
+    others = {"`/metrics`": timed([("/metrics", {})]), "`/api/summary`": timed([("summary", {})])}
+    for title, ms in (times | others).items():
+        print(f"| {title} | {ms:.0f} |")
+    return max(times.values()) < VIEW_MS and others["`/metrics`"] < SCRAPE_MS
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--findings", type=int, default=1_000_000)
+    parser.add_argument("--folder", type=Path, help="Keep the filled store here, for the next run.")
     parser.add_argument("--store", metavar="URL", help="An empty PostgreSQL database.")
     arguments = parser.parse_args()
     print(hardware())
     with tempfile.TemporaryDirectory() as folder:
         flags = ("--store", arguments.store) if arguments.store else ()
         limits = ("--max-findings", str(arguments.findings), "--disk-limit", DISK_LIMIT)
-        hop = Hop(Path(folder), *limits, *flags)
-        hop.data_dir.mkdir()
-        fill(hop.data_dir, arguments.store, arguments.findings)
+        hop = Hop(arguments.folder or Path(folder), *limits, *flags)
+        if not hop.data_dir.exists():
+            hop.data_dir.mkdir(parents=True)
+            fill(hop.data_dir, arguments.store, arguments.findings)
         with hop:
             met = measure(hop)
-    print(f"Every list and summary under {TARGET_MS} ms: {'yes' if met else 'no'}")
+    print(f"Views under {VIEW_MS} ms and a scrape under {SCRAPE_MS}: {'yes' if met else 'no'}")
     return int(not met)
 
 

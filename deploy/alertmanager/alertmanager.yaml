@@ -2,13 +2,22 @@
 route:
   receiver: ticket
   # One notification per agent, so that each carries its own call ids and link.
-  group_by: [alertname, service_name, agent]
+  group_by: ['...']
   routes:
+    # Nobody is woken for an environment that is not production.
+    - receiver: ticket
+      matchers: ['environment=~"(?i)(dev|test|stag|qa|uat|sandbox|preview|local).*"']
+      group_wait: 5m
+      group_interval: 1h
+      repeat_interval: 3d
     - receiver: page
       matchers: ['severity="page"']
       group_wait: 30s
       group_interval: 5m
-      repeat_interval: 4h
+      repeat_interval: 12h
+      # With --owner-attributes team, each team can have its own pager:
+      # routes:
+      #   - {receiver: payments, matchers: ['team="payments"']}
     - receiver: ticket
       matchers: ['severity="ticket"']
       group_wait: 5m
@@ -20,8 +29,8 @@ inhibit_rules:
   # One fault in one agent gives one notification.
   - source_matchers: ['alertname="SpanguardToolSpanLoss"']
     target_matchers:
-      - alertname=~"SpanguardToolSpanLossSlowBurn|SpanguardToolCoverageCollapse|SpanguardToolsNotTraced"
-    equal: [service_name, agent]
+      - alertname=~"SpanguardToolSpanLossSlowBurn|SpanguardToolCoverageCollapse|SpanguardToolsNotTraced|SpanguardNewVersionLosesSpans"
+    equal: [service_name, agent, environment, namespace, tenant]
   # Traces that are split look like runs that lack their span, and like tools that have none.
   - source_matchers: ['alertname="SpanguardTracesSplit"']
     target_matchers:

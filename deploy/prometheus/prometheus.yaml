@@ -10,5 +10,6 @@ alerting:
 scrape_configs:
   # SpanguardDown looks for this job name.
   - job_name: spanguard
+    honor_labels: true
     static_configs:
       - targets: ["spanguard:9464"]

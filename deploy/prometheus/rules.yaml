@@ -1,7 +1,9 @@
-# Prometheus rules for spanguard, explained in docs/alerts.md. Scrape the hop as job "spanguard".
+# Prometheus rules for spanguard, explained in docs/alerts.md. Scrape the hop as job "spanguard",
+# with honor_labels, so that a target's `namespace` does not replace an agent's.
 #
-# Four things here are yours to set. The Helm chart has a value for each.
-# - The objective and the minimum count, in the first two rules.
+# These are yours to set. The Helm chart does each for you.
+# - The objectives and the minimum count, in the first three rules.
+# - The labels of --owner-attributes, which stand after `tenant` in each list of labels.
 # - The base of runbook_url, docs/runbooks.md, which is a path in the repository.
 # - The base of findings_url, http://localhost:9464, which is the hop's admin listener.
 groups:
@@ -14,27 +16,34 @@ groups:
       # Fewer missing calls than this raise no alert, whatever their share.
       - record: spanguard:minimum_missing:calls
         expr: vector(5)
+      # The share of runs that should be seen whole, over 30 days.
+      - record: spanguard:whole_runs_objective:ratio
+        expr: vector(0.99)
 
       # A tally is one data folder's counters for one agent. Its start time names it, so it stays
       # one series when its hop comes back at another address or is scraped twice.
       - record: spanguard:tally:since
         expr: |
-          max by (service_name, agent, tally) (
+          max by (service_name, agent, environment, namespace, tenant, team, tally) (
             count_values without () ("tally", spanguard_counted_since_timestamp_seconds)
             * ignoring (tally) group_left () spanguard_counted_since_timestamp_seconds
           )
       - record: spanguard:events:total
         expr: |
-          max by (service_name, agent, tally, what) (
+          max by (service_name, agent, environment, namespace, tenant, team, tally, what) (
             (
               label_replace(
                 sum without () (spanguard_missing_calls_total),
                 "what", "missing", "", "")
               or label_replace(
-                sum without () (spanguard_missing_calls_resolved_total),
-                "what", "resolved", "", "")
+                sum without (verdict, reason) (spanguard_runs_total{verdict="ok"}),
+                "what", "whole_runs", "", "")
               or label_replace(
-                sum without (outcome) (spanguard_tool_calls_total{outcome!="exempt"}),
+                sum without (verdict, reason) (
+                  spanguard_runs_total{reason!~"accepted|hop_trouble|split|check_failed"}),
+                "what", "judged_runs", "", "")
+              or label_replace(
+                sum without (outcome) (spanguard_tool_calls_total{outcome!~"exempt|accepted"}),
                 "what", "calls", "", "")
               or label_replace(
                 sum without (covered) (spanguard_tool_turns_total),
@@ -120,31 +129,23 @@ groups:
               - min_over_time(spanguard:events:total[6h])
           )
 
-      # Resolutions are subtracted after the sum, since any replica may count them.
-      - record: spanguard:missing_calls:net
+      # A resolution counts in the windows that hold its loss, whichever replica made it.
+      - record: spanguard:missing_calls:resolved
+        expr: |
+          max by (service_name, agent, environment, namespace, tenant, team, tally, window) (
+            spanguard_recent_calls_resolved
+            * ignoring (window, tally) group_left (tally)
+            count_values without () ("tally", spanguard_counted_since_timestamp_seconds)
+          )
+      - record: spanguard:missing_calls:open
         expr: |
           clamp_min(
             spanguard:events:increase{what="missing"}
-            - ignoring (what) spanguard:events:increase{what="resolved"},
+              - ignoring (what)
+              sum without (tally) (last_over_time(spanguard:missing_calls:resolved[10m]))
+            or sum without (what) (spanguard:events:increase{what="missing"}),
             0
           )
-      # A backfill of last week's calls cancels today's in every window that holds it. What a
-      # shorter window shows is still open in the longer one, so the largest figure is the truest.
-      - record: spanguard:missing_calls:open
-        labels: {window: 5m}
-        expr: max without (window) (spanguard:missing_calls:net{window=~"5m"})
-      - record: spanguard:missing_calls:open
-        labels: {window: 30m}
-        expr: max without (window) (spanguard:missing_calls:net{window=~"5m|30m"})
-      - record: spanguard:missing_calls:open
-        labels: {window: 1h}
-        expr: max without (window) (spanguard:missing_calls:net{window=~"5m|30m|1h"})
-      - record: spanguard:missing_calls:open
-        labels: {window: 6h}
-        expr: max without (window) (spanguard:missing_calls:net{window=~"5m|30m|1h|6h"})
-      - record: spanguard:missing_calls:open
-        labels: {window: 3d}
-        expr: max without (window) (spanguard:missing_calls:net{window=~"5m|30m|1h|6h|3d"})
       - record: spanguard:missing_calls:ratio
         expr: |
           clamp_max(
@@ -183,6 +184,29 @@ groups:
             1
           )
 
+      - record: spanguard:version:since
+        expr: min by (service_name, agent, environment, namespace, tenant, team, service_version) (spanguard_version_since_timestamp_seconds)
+      - record: spanguard:version_runs:increase6h
+        expr: |
+          sum by (service_name, agent, environment, namespace, tenant, team, service_version, damaged) (
+            spanguard_version_runs_total
+              and ignoring (damaged) spanguard_version_since_timestamp_seconds > time() - 6 * 3600
+            or increase(spanguard_version_runs_total[6h])
+          )
+      - record: spanguard:newest_version_runs:increase6h
+        expr: |
+          spanguard:version_runs:increase6h and ignoring (damaged) (
+            spanguard:version:since
+            == ignoring (service_version) group_left ()
+            max without (service_version) (spanguard:version:since)
+          )
+      - record: spanguard:older_version_runs:increase6h
+        expr: |
+          sum without (service_version) (
+            spanguard:version_runs:increase6h unless spanguard:newest_version_runs:increase6h
+          )
+
+      # A quiet half hour ends the page only if it had calls enough to expect five losses.
       - alert: SpanguardToolSpanLoss
         expr: |
           max without (window) (
@@ -193,6 +217,12 @@ groups:
               or spanguard:missing_calls:burn_rate{window="6h"} > 6
                 and ignoring (window) spanguard:missing_calls:burn_rate{window="30m"} > 6
             )
+            or spanguard:missing_calls:open{window="6h"} >= scalar(spanguard:minimum_missing:calls)
+              and spanguard:missing_calls:burn_rate > 6
+              and ignoring (window, alertname, alertstate, severity)
+                ALERTS{alertname="SpanguardToolSpanLoss", alertstate="firing"}
+              and spanguard:missing_calls:ratio * ignoring (what, window) group_left ()
+                spanguard:events:increase{what="calls", window="30m"} < 5
           )
         for: 2m
         labels: {severity: page}
@@ -201,20 +231,21 @@ groups:
           description: >-
             {{ $labels.service_name }} / {{ $labels.agent }} has {{ printf "%.0f" $value }} recent
             tool or model calls whose span is lost or detached.
+          fault: &fault >-
+            {{ with printf "topk(1, spanguard_missing_call_fault{service_name=%q, agent=%q, environment=%q, namespace=%q, tenant=%q})"
+            $labels.service_name $labels.agent $labels.environment $labels.namespace $labels.tenant | query }}
+            {{- with (first .).Labels }}{{ .kind }}{{ with .tool }} of tool {{ . }}{{ end }}
+            {{- with .service_version }} in version {{ . }}{{ end }}; cause {{ .cause }}
+            {{- with .fixed_by }}, for the {{ . }} to fix{{ end }}{{ end }}{{ end }}
           call_ids: &call_ids >-
-            {{ with printf "topk(1, spanguard_missing_call_sample{service_name=%q, agent=%q})"
-            $labels.service_name $labels.agent | query }}{{ . | first | label "call_ids" }}{{ end }}
-          cause: &cause >-
-            {{ with printf "topk(1, spanguard_missing_call_fault{service_name=%q, agent=%q})"
-            $labels.service_name $labels.agent | query }}{{ . | first | label "cause" }}{{ end }}
-          fixed_by: &fixed_by >-
-            {{ with printf "topk(1, spanguard_missing_call_fault{service_name=%q, agent=%q})"
-            $labels.service_name $labels.agent | query }}{{ . | first | label "fixed_by" }}{{ end }}
-          findings_url: &errors >-
-            http://localhost:9464/#/findings?status=open&severity=error
-            {{- if ne $labels.service_name "_other" -}}
-            &service={{ urlquery $labels.service_name }}&agent={{ urlquery $labels.agent }}
-            {{- end }}
+            {{ with printf "topk(1, spanguard_missing_call_sample{service_name=%q, agent=%q, environment=%q, namespace=%q, tenant=%q})"
+            $labels.service_name $labels.agent $labels.environment $labels.namespace $labels.tenant | query }}
+            {{- . | first | label "call_ids" }}{{ end }}
+          findings_url: &its_findings >-
+            http://localhost:9464/#/findings?status=open&severity=error&
+            {{- with printf "topk(1, spanguard_missing_call_fault{service_name=%q, agent=%q, environment=%q, namespace=%q, tenant=%q})"
+            $labels.service_name $labels.agent $labels.environment $labels.namespace $labels.tenant | query }}
+            {{- . | first | label "filters" }}{{ else }}service={{ urlquery $labels.service_name }}{{ end }}
           runbook_url: docs/runbooks.md#spanguardtoolspanloss
 
       # Where messages are recorded, they tell a loss from a cache hit, and the alert above decides.
@@ -238,9 +269,10 @@ groups:
             which is under half of its usual share.
           findings_url: >-
             http://localhost:9464/#/findings?status=open
-            {{- if ne $labels.service_name "_other" -}}
-            &service={{ urlquery $labels.service_name }}&agent={{ urlquery $labels.agent }}
-            {{- end }}
+            {{- if ne $labels.service_name "_other" }}&service={{ urlquery $labels.service_name }}{{ end }}
+            {{- if ne $labels.agent "_other" }}{{ printf "&agent=%s&environment=%s&namespace=%s&tenant=%s"
+            (or $labels.agent "(none)" | urlquery) (urlquery $labels.environment)
+            (urlquery $labels.namespace) (urlquery $labels.tenant) }}{{ end }}
           runbook_url: docs/runbooks.md#spanguardtoolcoveragecollapse
 
       - alert: SpanguardToolSpanLossSlowBurn
@@ -258,9 +290,8 @@ groups:
             {{ $labels.service_name }} / {{ $labels.agent }} has {{ printf "%.0f" $value }}
             tool calls of the last 3 days whose span is lost or detached.
           call_ids: *call_ids
-          cause: *cause
-          fixed_by: *fixed_by
-          findings_url: *errors
+          fault: *fault
+          findings_url: *its_findings
           runbook_url: docs/runbooks.md#spanguardtoolspanlossslowburn
 
       - alert: SpanguardRunsTruncated
@@ -278,9 +309,10 @@ groups:
             {{ $labels.service_name }} / {{ $labels.agent }} ended after their run.
           findings_url: >-
             http://localhost:9464/#/findings?status=open&kind=agent_truncated
-            {{- if ne $labels.service_name "_other" -}}
-            &service={{ urlquery $labels.service_name }}&agent={{ urlquery $labels.agent }}
-            {{- end }}
+            {{- if ne $labels.service_name "_other" }}&service={{ urlquery $labels.service_name }}{{ end }}
+            {{- if ne $labels.agent "_other" }}{{ printf "&agent=%s&environment=%s&namespace=%s&tenant=%s"
+            (or $labels.agent "(none)" | urlquery) (urlquery $labels.environment)
+            (urlquery $labels.namespace) (urlquery $labels.tenant) }}{{ end }}
           runbook_url: docs/runbooks.md#spanguardrunstruncated
 
       - alert: SpanguardToolSpansOrphaned
@@ -301,10 +333,37 @@ groups:
             {{ $labels.service_name }} / {{ or $labels.agent "an unknown agent" }} were orphaned.
           findings_url: >-
             http://localhost:9464/#/findings?status=open&kind=tool_span_orphaned
-            {{- if ne $labels.service_name "_other" -}}
-            &service={{ urlquery $labels.service_name }}&agent={{ urlquery $labels.agent }}
-            {{- end }}
+            {{- if ne $labels.service_name "_other" }}&service={{ urlquery $labels.service_name }}{{ end }}
+            {{- if ne $labels.agent "_other" }}{{ printf "&agent=%s&environment=%s&namespace=%s&tenant=%s"
+            (or $labels.agent "(none)" | urlquery) (urlquery $labels.environment)
+            (urlquery $labels.namespace) (urlquery $labels.tenant) }}{{ end }}
           runbook_url: docs/runbooks.md#spanguardtoolspansorphaned
+
+      # A canary takes too little of the traffic to burn its agent's budget.
+      - alert: SpanguardNewVersionLosesSpans
+        expr: |
+          sum without (damaged) (
+            spanguard:newest_version_runs:increase6h{damaged="true"}
+            >= scalar(spanguard:minimum_missing:calls)
+          ) / sum without (damaged) (spanguard:newest_version_runs:increase6h)
+          > ignoring (service_version) group_left () 0.05 + 3 * (
+            sum without (damaged) (spanguard:older_version_runs:increase6h{damaged="true"})
+            / (sum without (damaged) (spanguard:older_version_runs:increase6h) >= 20)
+          )
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: An agent's newest version loses clearly more spans than those before.
+          description: >-
+            {{ humanizePercentage $value }} of the runs of {{ $labels.service_name }} /
+            {{ $labels.agent }} in version {{ $labels.service_version }} have an error or lack spans.
+          findings_url: >-
+            http://localhost:9464/#/findings?status=open&service_version={{ urlquery $labels.service_version }}
+            {{- if ne $labels.service_name "_other" }}&service={{ urlquery $labels.service_name }}{{ end }}
+            {{- if ne $labels.agent "_other" }}{{ printf "&agent=%s&environment=%s&namespace=%s&tenant=%s"
+            (or $labels.agent "(none)" | urlquery) (urlquery $labels.environment)
+            (urlquery $labels.namespace) (urlquery $labels.tenant) }}{{ end }}
+          runbook_url: docs/runbooks.md#spanguardnewversionlosesspans
 
       - alert: SpanguardToolsNotTraced
         expr: |
@@ -345,7 +404,12 @@ groups:
           description: >-
             In the last hour, {{ printf "%.0f" $value }} spans of {{ $labels.service_name }} that
             GenAI spans hang from never came, as when a process is killed in a run.
-          findings_url: http://localhost:9464/#/findings?status=open&kind=parent_missing
+          findings_url: >-
+            http://localhost:9464/#/findings?status=open&kind=parent_missing
+            {{- if ne $labels.service_name "_other" }}&service={{ urlquery $labels.service_name }}{{ end }}
+            {{- if ne $labels.agent "_other" }}{{ printf "&agent=%s&environment=%s&namespace=%s&tenant=%s"
+            (or $labels.agent "(none)" | urlquery) (urlquery $labels.environment)
+            (urlquery $labels.namespace) (urlquery $labels.tenant) }}{{ end }}
           runbook_url: docs/runbooks.md#spanguardrunspansmissing
 
       # The same hour last week knows about nights and weekends. Younger agents have less to go by.
@@ -359,6 +423,8 @@ groups:
             ) >= 30
             unless spanguard:events:increase{what="runs", window="1h"} > 0
           )
+          # An agent that has gained labels has not vanished.
+          unless max by (service_name, agent) (spanguard:events:increase{what="runs", window="1h"}) > 0
           and on () spanguard_build_info
         for: 15m
         labels: {severity: ticket}
@@ -394,14 +460,42 @@ groups:
         labels: {window: 3d}
         expr: |
           sum without (tally) (
-            last_over_time(spanguard:events:total{what=~"missing|resolved|calls|turns|covered"}[3d])
+            last_over_time(spanguard:events:total{what=~"missing|calls|turns|covered"}[3d])
               and ignoring (what) last_over_time(spanguard:tally:since[3d]) > time() - 3 * 86400
-            or last_over_time(spanguard:events:total{what=~"missing|resolved|calls|turns|covered"}[3d])
-              - min_over_time(spanguard:events:total{what=~"missing|resolved|calls|turns|covered"}[3d])
+            or last_over_time(spanguard:events:total{what=~"missing|calls|turns|covered"}[3d])
+              - min_over_time(spanguard:events:total{what=~"missing|calls|turns|covered"}[3d])
           )
+
+  - name: spanguard-objective
+    interval: 4m
+    rules:
+      # Runs that a rule accepts, or that the hop itself could not judge, are left out.
+      - record: spanguard:runs:increase30d
+        expr: |
+          sum without (window) (sum_over_time(
+            spanguard:events:increase{what=~"whole_runs|judged_runs", window="1h"}[30d:1h]
+          ))
+      - record: spanguard:whole_runs:ratio30d
+        expr: |
+          spanguard:runs:increase30d{what="whole_runs"}
+          / ignoring (what) (spanguard:runs:increase30d{what="judged_runs"} > 0)
+      - record: spanguard:whole_runs:budget_left30d
+        expr: |
+          1 - (1 - spanguard:whole_runs:ratio30d) / (1 - scalar(spanguard:whole_runs_objective:ratio))
 
   - name: spanguard-hop
     rules:
+      - alert: SpanguardRulesRejected
+        expr: count by (job) (spanguard_rules_loaded == 0)
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: spanguard has rejected its changed settings file.
+          description: >-
+            {{ printf "%.0f" $value }} of spanguard's replicas go on with their old rules, and would
+            not start again.
+          runbook_url: docs/runbooks.md#spanguardrulesrejected
+
       # A replica that is scaled away leaves service discovery, and is not down.
       - alert: SpanguardDown
         expr: |

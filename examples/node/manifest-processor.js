@@ -6,6 +6,7 @@ const KEY = "spanguard.manifest";
 const MAX_ENTRIES = 1000;
 const MAX_OPEN = 65536;
 const LETTERS = { chat: "m", generate_content: "m", text_completion: "m", execute_tool: "t" };
+const ABOVE = { invoke_agent: "a", "": "p" };
 
 const operationOf = (span) => span.attributes["gen_ai.operation.name"];
 const nanoseconds = ([seconds, nanos], [since, sinceNanos]) =>
@@ -34,7 +35,7 @@ class ManifestProcessor {
     const node = this.#open.get(spanId);
     this.#open.delete(spanId);
     const operation = operationOf(span);
-    const letter = operation ? LETTERS[operation] : node?.holdsListed && "p";
+    const letter = LETTERS[operation] ?? (node?.holdsListed && ABOVE[operation ?? ""]);
     if (!node?.above || !(letter || node.holdsListed)) return;
     node.above.holdsListed = true;
     let holder = node.above;

@@ -13,7 +13,7 @@ from tests.support.tools import installed, run
 
 ALERTS = alerts(read(RULES))
 LOSS = "SpanguardToolSpanLoss"
-FILTERED = Fault("tool_span_lost", "filtered", "pipeline", "search", "1.2")
+FILTERED = Fault("tool_span_lost", "filtered", "pipeline", "search", "1.2", "tool=search&agent=a")
 
 
 def promtool(folder, case, rules=RULES, **expectations):
@@ -29,7 +29,12 @@ def promtool(folder, case, rules=RULES, **expectations):
     suite = {
         "rule_files": [str(rules)],
         "evaluation_interval": step,
-        "group_eval_order": ["spanguard-history", "spanguard-integrity", "spanguard-hop"],
+        "group_eval_order": [
+            "spanguard-history",
+            "spanguard-integrity",
+            "spanguard-objective",
+            "spanguard-hop",
+        ],
         "tests": [{"interval": step, "input_series": series, **expectations}],
     }
     run(installed("promtool"), "test", "rules", write(folder / "suite.yaml", suite))
@@ -78,29 +83,45 @@ def test_a_service_can_have_its_own_objective(tmp_path, service, expect):
     check(tmp_path, LOSS, case, write(tmp_path / "rules.yaml", rules))
 
 
-@pytest.mark.parametrize(
-    ("who", "filters"),
-    [
-        (("shop", "planner"), "&service=shop&agent=planner"),
-        (('a"b\\c&d', "{{ x }}#"), "&service=a%22b%5Cc%26d&agent=%7B%7B+x+%7D%7D%23"),
-        (("_other", "_other"), ""),
-    ],
-)
-def test_the_page_quotes_its_own_agents_ids_and_links_to_the_rest(tmp_path, who, filters):
-    losing = Target(who=who, missing=burst(7, 2), sample=["call_1", "call_2"], fault=FILTERED)
-    bystander = Target("b", who=(who[0], "another"), sample=["x", "y", "z"])
+@pytest.mark.parametrize("who", [("shop", "planner"), ('a"b\\c&d', "{{ x }}#"), ("shop", "")])
+def test_the_page_names_its_own_agents_fault_and_links_to_it(tmp_path, who):
+    owned = (*who, "production", "", "acme", '{"team":"payments"}')
+    losing = Target(who=owned, missing=burst(7, 2), sample=["call_1", "call_2"], fault=FILTERED)
+    other = FILTERED._replace(cause="dropped")
+    bystander = Target("b", who=(*who, "staging"), sample=["x", "y", "z"], fault=other)
+    labels = {"service_name": who[0], "agent": who[1], "environment": "production"}
     expected = {
-        "exp_labels": {"severity": "page", "service_name": who[0], "agent": who[1]},
+        "exp_labels": {k: v for k, v in labels.items() if v}
+        | {"severity": "page", "tenant": "acme", "team": "payments"},
         "exp_annotations": {
             "summary": "An agent is losing tool spans.",
             "description": f"{who[0]} / {who[1]} has 7 recent tool or model calls whose span "
             "is lost or detached.",
+            "fault": "tool_span_lost of tool search in version 1.2; cause filtered, for the "
+            "pipeline to fix",
             "call_ids": "call_1 call_2",
-            "cause": "filtered",
-            "fixed_by": "pipeline",
-            "findings_url": f"http://localhost:9464/#/findings?status=open&severity=error{filters}",
+            "findings_url": "http://localhost:9464/#/findings?status=open&severity=error&"
+            + FILTERED.filters,
             "runbook_url": "docs/runbooks.md#spanguardtoolspanloss",
         },
     }
     page = {"eval_time": "5m", "alertname": LOSS, "exp_alerts": [expected]}
     promtool(tmp_path, fires("", 5, losing, bystander), alert_rule_test=[page])
+
+
+def value_at(minute, expression, value):
+    samples = [{"labels": "{}", "value": value}]
+    return [{"expr": expression, "eval_time": f"{minute}m", "exp_samples": samples}]
+
+
+def test_one_bug_in_a_quiet_agent_pages_once(tmp_path):
+    """Five runs an hour, and every fourth is broken. It fires from the fifth loss to the end."""
+    target = Target(since=0, calls=steady(5 / 60), missing=steady(5 / 240))
+    firing = f'sum(count_over_time(ALERTS{{alertname="{LOSS}", alertstate="firing"}}[479m]))'
+    promtool(tmp_path, fires("", 724, target, step=2), promql_expr_test=value_at(724, firing, 240))
+
+
+def test_the_objective_leaves_out_accepted_runs(tmp_path):
+    target = Target(runs=steady(199), broken_runs=steady(1), accepted_runs=BUSY)
+    left = value_at(240, "round(sum(spanguard:whole_runs:budget_left30d), 0.01)", 0.5)
+    promtool(tmp_path, fires("", 240, target, step=4), promql_expr_test=left)

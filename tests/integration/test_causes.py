@@ -100,10 +100,11 @@ def test_a_new_filter_is_the_pipelines_and_the_page_says_so(hop, tmp_path):
 
         def pages():
             return [
-                alert["annotations"].get("cause") for alert in prometheus.api("alerts")["alerts"]
+                alert["annotations"].get("fault", "")
+                for alert in prometheus.api("alerts")["alerts"]
             ]
 
-        hop.wait_until(lambda: "filtered" in pages(), 30, "a page that names the cause")
+        hop.wait_until(lambda: "cause filtered" in str(pages()), 30, "a page that names the cause")
 
 
 def test_a_child_proves_that_the_span_was_made(hop, tmp_path):

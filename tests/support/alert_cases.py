@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from spanguard.metrics.counts import WINDOWS, AgentCounts, VersionCounts
 from spanguard.metrics.exposition import Scrape, expose
-from spanguard.metrics.tally import AgentCounts
+from spanguard.metrics.missing import Sample
 
 HOUR, DAY, GIB = 60, 1440, 2**30
 Curve = Callable[[int], float]
@@ -18,7 +19,6 @@ NAMES = {
     "lost_outcomes": ("tool_calls_total", {"outcome": "lost"}),
     "exempt": ("tool_calls_total", {"outcome": "exempt"}),
     "missing": ("missing_calls_total", {}),
-    "resolved": ("missing_calls_resolved_total", {}),
     "covered": ("tool_turns_total", {"covered": "true"}),
     "uncovered": ("tool_turns_total", {"covered": "false"}),
     "late": ("findings_resolved_total", {"kind": "tool_span_unconfirmed", "by": "late_span"}),
@@ -30,6 +30,14 @@ NAMES = {
     "adopted": ("findings_resolved_total", {"kind": "tool_span_orphaned", "by": "reclassified"}),
     "no_parent": ("findings_total", {"kind": "parent_missing"}),
     "parent_came": ("findings_resolved_total", {"kind": "parent_missing", "by": "late_span"}),
+    "accepted": ("tool_calls_total", {"outcome": "accepted"}),
+    "accepted_runs": ("runs_total", {"reason": "accepted"}),
+    "broken_runs": ("runs_total", {"verdict": "violated"}),
+    "old_whole": ("version_runs_total", {"service_version": "1", "damaged": "false"}),
+    "old_damaged": ("version_runs_total", {"service_version": "1", "damaged": "true"}),
+    "new_whole": ("version_runs_total", {"service_version": "2", "damaged": "false"}),
+    "new_damaged": ("version_runs_total", {"service_version": "2", "damaged": "true"}),
+    "rules": ("rules_loaded", {}),
     "tool_spans": ("tool_spans_total", {}),
     "split": ("causes_total", {"cause": "split_routing"}),
     "rejected": ("spans_dropped_total", {"reason": "rejected"}),
@@ -55,9 +63,15 @@ def both(*curves: Curve) -> Curve:
     return lambda minute: sum(curve(minute) for curve in curves)
 
 
+def _resolved_within(resolutions, minutes: float) -> Curve:
+    return lambda now: sum(n for n, lost, made in resolutions if made <= now <= lost + minutes)
+
+
 class Target:
     """A replica with one agent. It is in service discovery while `listed`, and fails while `down`.
 
+    `resolved` has, for each resolution: how many calls, when they were lost, and when it was made.
+    `released` is when version 2 began beside version 1.
     Its series are those that the real exposition writes, so a renamed metric fails the cases.
     """
 
@@ -72,18 +86,30 @@ class Target:
         who=("shop", "planner"),
         sample=(),
         fault=None,
+        resolved=(),
+        released=None,
         **curves: Curve,
     ) -> None:
         self._labels = {"job": "spanguard", "instance": instance}
         self._since, self._listed, self._down = since, listed, down
         self._curves = [(*NAMES[name], curve) for name, curve in curves.items()]
-        gauges = {"disk_free_bytes": GIB, "disk_used_bytes": GIB / 4, "backlog_bytes": 0}
+        self._released = released
+        for window, seconds in WINDOWS.items():
+            curve = _resolved_within(resolved, seconds / 60)
+            self._curves.append(("recent_calls_resolved", {"window": window}, curve))
+        gauges = {
+            "rules_loaded": 1,
+            "disk_free_bytes": GIB,
+            "disk_used_bytes": GIB / 4,
+            "backlog_bytes": 0,
+        }
         gauges |= {"oldest_held_span_age_seconds": 0, "fleet_oldest_wait_seconds": 0}
-        agents, samples = [AgentCounts(*who, since=since * 60)], {who: sample} if sample else {}
-        faults = {who: (fault, 1)} if fault else {}
-        self._text = expose(Scrape(mode, Counter(), gauges, agents, samples, faults, {}, {}), "")[
-            0
-        ].decode()
+        recent = {call_id: (call_id, 0) for call_id in sample}
+        counts = AgentCounts(*who, since=since * 60, sample=Sample(recent, list(sample)))
+        counts.sample.faults = {"": (fault, 0)} if fault else {}
+        if released is not None:
+            counts.versions = {"1": VersionCounts(since * 60), "2": VersionCounts(released * 60)}
+        self._text = expose(Scrape(mode, Counter(), gauges, [counts], 0, {}, {}), "")[0].decode()
 
     def series(self, minutes: range) -> Iterator[tuple[str, dict, list[float | None]]]:
         up = [float(m not in self._down) if m in self._listed else None for m in minutes]
@@ -98,6 +124,7 @@ class Target:
                         unused.remove(given)
                         break
                 begins = self._since if "agent" in labels else 0
+                begins = self._released if labels.get("service_version") == "2" else begins
                 values = [
                     curve(m) if is_up and m >= begins else None
                     for m, is_up in zip(minutes, up, strict=True)
@@ -135,6 +162,7 @@ def collapse(rate: float, at: int, **more: Curve) -> Target:
 
 
 BUSY = steady(100)
+VERSIONS = "old_whole", "old_damaged", "new_whole", "new_damaged"
 CASES = {
     "SpanguardToolSpanLoss": [
         fires("a fast burn", 75, Target(calls=BUSY, missing=steady(20, 65))),
@@ -150,7 +178,22 @@ CASES = {
         fires(
             "new losses after a backfill of old ones",
             20,
-            Target(calls=BUSY, missing=steady(20, 5, base=900), resolved=burst(900, 4)),
+            Target(calls=BUSY, missing=steady(20, 5, base=900), resolved=[(900, -8 * HOUR, 4)]),
+        ),
+        fires(
+            "a backfill of old calls cancels none of today's",
+            16,
+            Target(calls=steady(4), missing=burst(20, 10, 30), resolved=[(30, -8 * HOUR, 12)]),
+        ),
+        fires(
+            "staging alone, beside a whole production",
+            20,
+            Target(who=("shop", "planner", "staging"), calls=steady(2), missing=steady(1)),
+            Target("b", who=("shop", "planner", "production"), calls=steady(10**5)),
+        ),
+        quiet("a mute", 20, Target(calls=steady(2), accepted=BUSY)),
+        quiet(
+            "a mute closes what was open", 20, Target(missing=burst(9, 5), resolved=[(9, 5, 15)])
         ),
         fires(
             "exempt calls do not dilute it",
@@ -167,12 +210,16 @@ CASES = {
         quiet("four calls of a quiet service", 13, Target(missing=burst(4, 10))),
         quiet("a burn that has ended", 50, Target(calls=BUSY, missing=steady(50, end=15))),
         quiet("a lowered severity", 20, Target(calls=BUSY, lost_outcomes=steady(20))),
-        quiet("late spans", 20, Target(calls=BUSY, missing=steady(20), resolved=steady(20))),
+        quiet(
+            "late spans",
+            20,
+            Target(calls=BUSY, missing=steady(20), resolved=[(20, m, m) for m in range(1, 21)]),
+        ),
         quiet(
             "a backfill through another replica",
             14,
             Target(missing=burst(50, 10)),
-            Target("b", since=13, resolved=burst(50, 13)),
+            Target("b", since=13, resolved=[(50, 10, 13)]),
         ),
         quiet(
             "old counters at a new address",
@@ -230,6 +277,23 @@ CASES = {
         quiet("tool spans long ago", 30, Target(uncovered=steady(1), tool_spans=steady(0, base=9))),
         quiet("no tools", 30, Target(runs=BUSY)),
     ],
+    "SpanguardNewVersionLosesSpans": [
+        fires(
+            "a canary loses all",
+            40,
+            Target(released=20, old_whole=BUSY, new_damaged=steady(0.5, 20)),
+        ),
+        quiet("it is as bad as before", 40, Target(released=20, **dict.fromkeys(VERSIONS, BUSY))),
+        quiet(
+            "the old one is the bad one", 40, Target(released=20, old_damaged=BUSY, new_whole=BUSY)
+        ),
+        quiet("four runs", 40, Target(released=20, old_whole=BUSY, new_damaged=burst(4, 20))),
+        quiet("no older version runs", 40, Target(released=20, new_damaged=BUSY)),
+    ],
+    "SpanguardRulesRejected": [
+        fires("a broken file", 20, Target(rules=steady(0))),
+        quiet("mended at once", 20, Target(rules=burst(1, 5))),
+    ],
     "SpanguardTracesSplit": [
         fires("two replicas give one ticket", 20, Target(split=BUSY), Target("b", split=BUSY)),
         quiet("long ago", 20, Target(split=steady(0, base=90))),
@@ -241,6 +305,13 @@ CASES = {
             3 * HOUR,
             Target(runs=BUSY, listed=range(HOUR)),
             Target("b", who=("other", "other"), runs=BUSY),
+            step=5,
+        ),
+        quiet(
+            "an upgrade gives it an environment",
+            3 * HOUR,
+            Target(runs=BUSY, listed=range(HOUR)),
+            Target("b", who=("shop", "planner", "production"), runs=BUSY),
             step=5,
         ),
         quiet("a weekend", 12 * DAY + 6 * HOUR, Target(runs=weekdays), step=30),

@@ -12,6 +12,7 @@ from spanguard.dialects.parsing.values import plain
 from spanguard.export.outcome import Answer, Outcome
 from spanguard.metrics.exposition import held
 from spanguard.model.findings import Finding
+from spanguard.model.owners import Who
 from spanguard.offline.checker import BatchChecker
 from spanguard.otlp.requests import validated
 from spanguard.otlp.signals import TRACES
@@ -146,6 +147,9 @@ class Rig:
     def verdicts(self) -> dict[str, int]:
         runs = sum((Counter(c.runs) for c in self.pipeline.tally.agents.values()), Counter())
         return {key.rstrip("/"): number for key, number in runs.items()}
+
+    def counts(self, service="shop", agent="planner", **labels):
+        return self.pipeline.tally.agents[Who(service, agent, **labels)]
 
     def gauge(self, name: str) -> float:
         return self.pipeline.detector.gauges(self.pipeline.now)[name]

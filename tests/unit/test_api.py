@@ -10,7 +10,9 @@ import pytest
 from fastapi import FastAPI
 from msgspec import structs
 
-from spanguard.server.admin import api, schemas
+from spanguard.model.causes import UNKNOWN
+from spanguard.model.owners import Who
+from spanguard.server.admin import api, parameters
 from spanguard.settings.load import load
 from spanguard.store.findings import Store
 from spanguard.store.journal import JournalEntry, encode
@@ -44,7 +46,7 @@ def client(store):
         return True
 
     counts = {"runs/ok/": 3, "runs/inconclusive/content_off": 2, "matched": 4, "lost": 1}
-    totals = {("shop", ""): counts | {"exempt": 9, "last_run": 1_790_000_100}}
+    totals = {Who("shop"): counts | {"exempt": 9, "last_run": 1_790_000_100}}
     writer = SimpleNamespace(ask=ask, catch_up=catch_up, totals=lambda: totals, recorded={})
     app = FastAPI()
     api.add_api(app, None, writer, load({"trace_url": "http://localhost/t/{trace_id}"}, {}))
@@ -59,8 +61,10 @@ def client(store):
 def test_a_listed_finding_is_the_judged_one_with_its_status(client, entry):
     status = {"status": "open", "first_seen": "2026-09-21T14:15:00.500000Z"}
     status |= {"resolved_at": None, "resolved_by": None}
+    status |= {"fixed_by": None, "fix": UNKNOWN.fix}
     assert client.get("/api/findings?agent=&since=").json() == {
         "findings": [structs.asdict(entry.raised[0]) | status],
+        "total": 1,
         "next_cursor": None,
         "sampled": False,
     }
@@ -92,7 +96,8 @@ def test_answers_are_what_openapi_describes(client, entry):
     (agent,) = check("Overview", client.get("/api/overview").json())["agents"]
     assert check("Agent", agent)["runs"] == {"ok": 3, "violated": 0, "inconclusive": 2}
     assert (agent["agent"], agent["inconclusive_reasons"]) == (None, {"content_off": 2})
-    assert agent["hours"] == [{"start": "2026-09-21T14:00:00Z", "calls": 5, "missing": 1}]
+    (hour,) = agent["hours"]
+    assert (hour["start"], hour["calls"], hour["missing"]) == ("2026-09-21T14:00:00Z", 5, 1)
 
 
 def test_a_cursor_leads_to_the_next_page(client, store, entry):
@@ -130,7 +135,7 @@ def test_filters(client, query, count):
 
 def test_a_duration_is_that_long_ago(monkeypatch):
     monkeypatch.setattr(time, "time", lambda: 10_000)
-    assert [schemas.microseconds(ago) for ago in ("1h", "999d")] == [6400 * SECOND, 0]
+    assert [parameters.microseconds(ago) for ago in ("1h", "999d")] == [6400 * SECOND, 0]
 
 
 @pytest.mark.parametrize(

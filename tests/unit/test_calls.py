@@ -220,7 +220,7 @@ def test_mixed_sampling_thresholds_excuse_an_absence_and_equal_ones_do_not():
 
 def test_a_span_that_lost_its_attributes_may_be_the_tool():
     run = one_call(spanned=False)
-    run.children += (span("search", 305, 500, dropped_attributes_count=9),)
+    run.children += (span("work", 305, 500, dropped_attributes_count=9),)
     assert kinds(trace(run)) == UNCONFIRMED
 
 

@@ -112,14 +112,13 @@ def test_a_run_that_breaks_off_blames_its_process_only_if_that_fell_silent():
 
 
 @pytest.mark.parametrize(
-    ("services", "cause"), [("ab", "queue_overflow"), ("abc", "split_routing")]
+    ("services", "headless", "cause"),
+    [("ab", 9, "queue_overflow"), ("abc", 0, "queue_overflow"), ("abc", 9, "split_routing")],
 )
-def test_only_many_services_make_a_pipelines_fault_which_pages_no_agent(services, cause):
-    traces = [
-        run(n, *["second", "refund"] * (n % 2), service=name)
-        for n in range(10)
-        for name in services
-    ]
+def test_a_split_takes_many_services_and_both_halves_and_pages_no_agent(services, headless, cause):
+    traces = [trace(missing(chat(5, 300))) for _ in range(headless)]
+    for number in range(10):
+        traces += [run(number, *["second", "refund"] * (number % 2), service=s) for s in services]
     assert causes(*traces).keys() == {cause}
     rig = Rig()
     rig.elapsed = 10**6
@@ -127,7 +126,7 @@ def test_only_many_services_make_a_pipelines_fault_which_pages_no_agent(services
         rig.send(body)
     rig.wait(40)
     assert {finding.cause for finding in rig.open_findings()} == {cause}
-    assert (rig.pipeline.tally.agents["a", "planner"].missing == 0) == (cause == "split_routing")
+    assert (rig.counts("a").missing == 0) == (cause == "split_routing")
 
 
 def test_an_agent_pages_only_once_it_has_had_a_tool_span():
@@ -137,7 +136,7 @@ def test_an_agent_pages_only_once_it_has_had_a_tool_span():
     for body in (run(0, "search", "refund"), run(1), run(2, "search", "refund")):
         rig.send(body)
         rig.wait(35)
-        missing_calls.append(rig.pipeline.tally.agents["shop", "planner"].missing)
+        missing_calls.append(rig.counts().missing)
     assert missing_calls == [0, 0, 2]
 
 

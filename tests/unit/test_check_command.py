@@ -88,7 +88,7 @@ def test_a_clean_file_exits_0_with_its_coverage(check):
 
 
 def test_the_tree_shows_the_gap_between_the_turns(check):
-    rows = check(LINES)[1].splitlines()[1:5]
+    rows = check(LINES)[1].splitlines()[6:10]
     assert [row.split("  ")[1] for row in rows] == [
         "invoke_agent planner",
         "├─ chat model",

@@ -120,7 +120,7 @@ def test_a_lost_turns_tool_span_is_lost_too_and_both_count_towards_a_page():
     rig.send(trace(agent(0, 900, after("c1", tokens=(9, 1)), tokens=(15, 2))))
     rig.wait(40)
     assert sorted(rig.raised()) == [MODEL_LOST, LOST]
-    assert rig.pipeline.tally.agents["shop", "planner"].missing == 2
+    assert rig.counts().missing == 2
 
 
 HEALTHY = {
@@ -198,12 +198,13 @@ def test_a_name_excuses_no_tool_that_was_offered_as_a_function(name):
     assert kinds(trace(run)) == [LOST]
 
 
-@pytest.mark.parametrize("name", ["search", "app.tools.search"])
-def test_a_plain_span_that_is_named_after_a_call_is_its_span(name):
-    def run(end):
-        return trace(agent(0, 900, chat(5, 300, calls=["c1"]), span(name, 305, end), after("c1")))
+def test_a_plain_span_that_is_named_after_a_call_is_its_span_unless_it_is_a_request():
+    def run(end, **options):
+        work = span("search", 305, end, **options)
+        return trace(agent(0, 900, chat(5, 300, calls=["c1"]), work, after("c1")))
 
     assert (verdicts(run(500)), kinds(run(1500))) == (["ok"], ["agent_truncated"])
+    assert kinds(run(500, kind=3)) == [LOST]
 
 
 def test_a_search_span_does_not_cover_a_research_call():

@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from spanguard.model import manifest
 from spanguard.sdk import ManifestProcessor
 from tests.support.rig import Rig, findings, reports
-from tests.support.shapes import EPOCH, agent, chat, span, tool, trace
+from tests.support.shapes import EPOCH, agent, chat, request, span, tool, trace
 
 BLIND = {"content": False}
 
@@ -146,6 +146,41 @@ def test_a_full_span_keeps_its_own_attributes():
     assert spans[-1].dropped_attributes == 0
 
 
+def test_a_span_that_needed_the_manifests_place_gets_none_again():
+    provider = TracerProvider(span_limits=SpanLimits(max_span_attributes=1))
+    provider.add_span_processor(ManifestProcessor())
+    tracer, own = provider.get_tracer("app"), {"gen_ai.operation.name": "chat"}
+    for _ in range(2):
+        with tracer.start_as_current_span("root") as root:
+            tracer.start_span("chat", attributes=own).end()
+            root.set_attribute("late", 1)
+    assert dict(root.attributes) == {"late": 1}
+
+
+def test_a_sub_agent_cannot_vanish_with_its_own_manifest():
+    helper = agent(310, 495, chat(315, 490), name="helper")
+    helper.children[0].name = "inner"
+    spans = made(one_run(wrap=lambda _: tool(305, 500, "c1", helper), **BLIND))
+    assert verdicts(sent(spans)) == ["ok", "ok"]
+    (report,) = reports(sent(spans, "inner", helper.name))
+    assert [(f.kind, f.cause) for f in report.raised] == [("model_span_lost", "dropped")]
+    assert [verdict.name for verdict in report.verdicts] == ["violated"]
+
+
+def test_another_processs_tool_is_not_called_uninstrumented():
+    def run(call, *, arrives):
+        spans = made(agent(0, 900, chat(5, 300, calls=[call]), chat(505, 895, gets=[call])))
+        context = spans[-1].context
+        remote = tool(305, 500, call, parent_span_id=context.span_id.to_bytes(8), service="worker")
+        return (
+            sent(spans) + request(trace(remote, trace_id=context.trace_id.to_bytes(16))) * arrives
+        )
+
+    assert [f.cause for f in findings(run("c1", arrives=True), run("c2", arrives=False))] == [
+        "unknown"
+    ]
+
+
 def test_it_is_bounded_and_then_proves_only_what_it_lists():
     calls = (tool(10, 20, name=f"t{n == 0}") for n in range(manifest.MAX_ENTRIES + 5))
     spans = made(agent(0, 900, chat(5, 9, **BLIND), *calls))
@@ -166,7 +201,8 @@ def test_spans_of_one_name_can_have_two_roles():
     inner.name, outer.children = outer.name, (inner,)
     spans = made(agent(0, 100, outer), agent(0, 100, outer))
     listed = [s.attributes.get(manifest.KEY, "1;-")[2] for s in spans]
-    assert listed == ["-", "m", "-", "t"] * 2
+    assert listed == ["-", "m", "-", "a"] * 2
+    assert spans[-1].attributes[manifest.KEY].count(";t,") == 1
 
 
 def test_a_span_that_outlives_its_parent_is_listed_further_up():

@@ -144,7 +144,7 @@ class TestRules:
         self.config.write_text(self.EXEMPT)
         flags = {"config": str(self.config)}
         self.rig = Rig(**flags)
-        return RuleWatcher(flags["config"], lambda: load(flags, {}), self.rig.pipeline.detector)
+        return RuleWatcher(flags["config"], lambda: load(flags, {}), self.rig.pipeline)
 
     def lose_a_span(self):
         self.rig.send(trace(one_call(spanned=False)))
@@ -178,7 +178,7 @@ def test_a_service_that_names_each_agent_anew_leaves_the_others_their_series(cap
         rig.send(trace(agent(0, 9, name=name, service="shop")))
         rig.send(trace(agent(0, 9, name=f"more-{name}", service="noisy")))
         rig.wait(3)
-    series = sorted(rig.pipeline.tally.agents)
+    series = sorted(who[:2] for who in rig.pipeline.tally.agents)
     assert series[3:] == [("shop", "a"), ("shop", "b"), ("shop", "c")]
     assert (len(series), series[0]) == (6, ("noisy", "_other"))
     (said,) = caplog.messages

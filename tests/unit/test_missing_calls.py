@@ -6,16 +6,22 @@ from spanguard.metrics.missing import MAX_ID_LENGTH, RECENT_SECONDS, REFRESH_SEC
 from tests.support.rig import Rig
 from tests.support.shapes import EPOCH, agent, call_id, chat, one_call, tool, trace
 
-PLANNER = "shop", "planner"
-
 
 def counted(rig):
-    counts = rig.pipeline.tally.agents[PLANNER]
+    counts = rig.counts()
     return counts.missing, counts.missing_resolved
 
 
 def sample(rig):
-    return rig.pipeline.tally.samples(EPOCH / 1e9 + rig.elapsed).get(PLANNER)
+    rig.counts().sample.refresh(EPOCH / 1e9 + rig.elapsed)
+    return rig.counts().sample.shown_ids() or None
+
+
+def traced(*arguments, **settings):
+    """A hop that has seen the agent trace a tool, so that its losses page."""
+    rig = Rig(*arguments, **settings)
+    rig.send(trace(one_call(call="c0")))
+    return rig
 
 
 def lose(rig, *calls):
@@ -25,7 +31,7 @@ def lose(rig, *calls):
 
 
 def test_a_late_span_takes_its_call_out_of_the_count_and_the_sample():
-    rig = Rig()
+    rig = traced()
     spans = trace(one_call())
     late = [sent for sent in spans if sent.span.name.startswith("execute_tool")]
     rig.send([sent for sent in spans if sent not in late])
@@ -46,7 +52,7 @@ def test_a_late_span_takes_its_call_out_of_the_count_and_the_sample():
     ],
 )
 def test_a_lost_call_that_turns_out_detached_is_open_only_as_an_error(severity, expected):
-    rig = Rig(rules=[{"severity": severity}])
+    rig = traced(rules=[{"severity": severity}])
     lose(rig, "c1")
     rig.send(trace(tool(305, 500, "c1")))
     rig.wait(80)
@@ -71,11 +77,11 @@ def test_an_ingest_gap_lowers_no_coverage():
     rig.refuse()
     rig.wait(40)
     assert rig.verdicts() == {"inconclusive/hop_trouble": 1}
-    assert (counted(rig), rig.pipeline.tally.agents[PLANNER].uncovered_turns) == ((0, 0), 0)
+    assert (counted(rig), rig.counts().uncovered_turns) == ((0, 0), 0)
 
 
 def test_the_sample_holds_still_between_refreshes_and_goes_when_nothing_is_recent():
-    rig = Rig()
+    rig = traced()
     lose(rig, "call_first_0123456789")
     assert sample(rig) == ["call_first_0123456789"]
     flood = [f"call_flood_0123456789_{number}" for number in range(50)]
@@ -89,9 +95,9 @@ def test_the_sample_holds_still_between_refreshes_and_goes_when_nothing_is_recen
 
 
 def test_the_sample_is_plain_and_short_and_survives_a_restart(tmp_path):
-    rig = Rig(tmp_path)
+    rig = traced(tmp_path)
     lose(rig, '<b>@all {{"é"}}\n' + "x" * 100)
-    since = rig.pipeline.tally.agents[PLANNER].since
+    since = rig.counts().since
     rig.restart()
     assert sample(rig) == ["?b??all?????????".ljust(MAX_ID_LENGTH, "x")]
-    assert rig.pipeline.tally.agents[PLANNER].since == since > 0
+    assert rig.counts().since == since > 0

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from spanguard.metrics.tally import AgentCounts
+from spanguard.metrics.counts import AgentCounts
 from spanguard.model.names import WITHHELD_NAME, declared_name, span_name
 from spanguard.otlp.json_codec import to_protobuf
 from spanguard.otlp.signals import TRACES

@@ -10,10 +10,13 @@ import sqlalchemy as sa
 from msgspec import structs
 
 from spanguard.model.findings import Finding
+from spanguard.model.outline import SpanOutline
+from spanguard.model.owners import Who
 from spanguard.settings.load import SettingError
 from spanguard.store import location, schema
 from spanguard.store.findings import Store
-from spanguard.store.journal import JournalEntry, SpanOutline, decode_entries, encode
+from spanguard.store.journal import JournalEntry, decode_entries, encode
+from spanguard.store.overview import Choice
 from spanguard.store.records import (
     HOUR,
     SECOND,
@@ -21,6 +24,7 @@ from spanguard.store.records import (
     FindingRecord,
     Limits,
     StoreError,
+    as_resolved,
     to_record,
 )
 from tests.support.rig import Rig, findings
@@ -36,6 +40,7 @@ EARLY, LATE = ([SpanOutline(b"1", b"", name, "agent", 1, 2, "", "")] for name in
 def finding(number, **fields):
     chance = random.Random(number)
     ids = {"id": chance.randbytes(12).hex(), "trace_id": chance.randbytes(16).hex()}
+    ids |= {"cause_evidence": None}
     return structs.replace(LOST, **ids | {"call_id": f"call_{number}"} | fields)
 
 
@@ -49,6 +54,11 @@ def resolved(at, found, by="late_span"):
 
 def write(store, *entries, counted=0):
     store.write([encode(list(entries))], counted)
+
+
+def totals_of(store, own=None):
+    (agent,) = store.overview(Choice(Filters()), own or {}, {}).agents
+    return agent.total
 
 
 def listed(store, **filters):
@@ -186,8 +196,8 @@ class TestOnAnyDatabase:
             assert found == [f for _, _, f, _ in sorted(expected, reverse=True)]
             sums = Counter()
             for group in store.summary(Filters(**filters), 99).groups:
-                sums[group.agent, group.tool, "open"] = group.open
-                sums[group.agent, group.tool, "resolved"] = group.resolved
+                sums[group.agent, group.tool, "open"] += group.open
+                sums[group.agent, group.tool, "resolved"] += group.resolved
             assert sums == Counter((f.agent, f.tool, state) for _, _, f, state in expected)
 
     def test_the_oldest_are_evicted_for_good_and_that_is_said(self, open_store):
@@ -201,7 +211,8 @@ class TestOnAnyDatabase:
 
     def test_sampling_is_said_where_it_matters(self, open_store):
         store = open_store()
-        store.note_unstored({("tool_span_unconfirmed", "info"): NOW + 5})
+        store.note_unstored({("shop", "tool_span_unconfirmed", "info"): NOW + 5})
+        assert not store.summary(Filters(labels={"service": ["other"]}), 1).sampled
         assert store.summary(Filters(), 1).sampled
         assert not store.summary(Filters(labels={"kind": ["tool_span_lost"]}), 1).sampled
         assert not store.summary(Filters(since=(NOW + 6) * SECOND), 1).sampled
@@ -211,7 +222,7 @@ class TestOnAnyDatabase:
         write(
             store, raised(1, finding(1)), raised(500, finding(2)), resolved(501, LOST, "backfill")
         )
-        store.record_totals({("shop", ""): {"matched": 1}}, {})
+        store.record_totals({Who("shop"): {"matched": 1}}, {})
         store.enforce_limits()
         clock[0] = NOW + DAY + 100
         assert states(store) == [("call_2", None)]
@@ -229,7 +240,7 @@ class TestOnAnyDatabase:
     @pytest.mark.parametrize("days", [8, 3650])
     @pytest.mark.parametrize("how", ["running", "restarting", "first start", "fleet"])
     def test_a_clock_that_jumps_ahead_and_back_erases_nothing(self, open_store, clock, how, days):
-        store, agent = open_store(), ("shop", "")
+        store, agent = open_store(), Who("shop")
         write(store, raised(1, finding(1)))
         store.record_totals({agent: {"lost": 1}}, {})
         if how != "first start":
@@ -244,7 +255,7 @@ class TestOnAnyDatabase:
         clock[1] = 0
         run_for(clock, 1, store)
         assert states(store) == [("call_2", None), ("call_1", None)]
-        assert store.overview(0, {}, {})[agent][0]["lost"] == 2
+        assert totals_of(store)["lost"] == 2
 
     def test_after_a_long_downtime_the_old_is_hidden_at_once_and_deleted_soon(
         self, open_store, clock
@@ -288,9 +299,12 @@ class TestOnAnyDatabase:
         write(first, raised(1, one))
         for store in (second, first, second):
             write(store, resolved(2, one, "backfill"), counted=7)
-        assert first.uncounted_backfills(0) == []
-        assert second.uncounted_backfills(7) == second.uncounted_backfills(7) == [(8, [one])]
-        assert second.uncounted_backfills(8) == []
+        assert first.uncounted_resolutions(0) == []
+        counted = as_resolved(one, "backfill", (NOW + 1) * SECOND)
+        assert (
+            second.uncounted_resolutions(7) == second.uncounted_resolutions(7) == [(8, [counted])]
+        )
+        assert second.uncounted_resolutions(8) == []
 
     def test_one_replica_backfills_at_a_time(self, open_store, clock):
         first, second = open_store(replica=1), open_store(replica=2)
@@ -300,7 +314,7 @@ class TestOnAnyDatabase:
         assert [second.lease_backfill(0), first.lease_backfill(10)] == [True, True]
 
     def test_counters_add_up_over_replicas_hours_and_repeats(self, open_store, clock):
-        first, second, agent = open_store(replica=1), open_store(replica=2), ("shop", "a\0")
+        first, second, agent = open_store(replica=1), open_store(replica=2), Who("shop", "a\0")
         hour = clock[0] * SECOND // HOUR * HOUR
 
         def totals(lost, since=1):
@@ -312,9 +326,13 @@ class TestOnAnyDatabase:
         second.record_totals(totals(102), totals(100))
         clock[0] += 3600
         first.record_totals(totals(6), {})
-        total, hours = first.overview(0, totals(10, since=2), {})["shop", "a\ufffd"]
-        assert total == {"lost": 18, "last_run": 102}
-        assert {at: counts["lost"] for at, counts in hours.items()} == {hour: 7, hour + HOUR: 11}
+        (found,) = first.overview(Choice(Filters()), totals(10, since=2), {}).agents
+        assert found.who == Who("shop", "a\ufffd")
+        assert found.total == {"lost": 18, "last_run": 102}
+        assert {at: counts["lost"] for at, counts in found.hours.items()} == {
+            hour: 7,
+            hour + HOUR: 11,
+        }
 
     def test_a_newer_store_is_refused_on_opening_and_while_open(self, open_store):
         with (store := open_store()).database.writing() as session:
@@ -375,7 +393,7 @@ def test_the_journal_orders_its_entries_and_remembers_what_it_left_out(monkeypat
     first, second = (round(entry.wall_time * SECOND) for entry in rig.entries())
     journal = rig.pipeline.journal
     assert first < second
-    assert list(journal.unstored) == [("tool_span_lost", "error")]
+    assert list(journal.unstored) == [("shop", "tool_span_lost", "error")]
     journal.taken(journal.waiting(2**20), dict(journal.unstored))
     rig.wait(1)
     assert (journal.is_ahead, journal.size, rig.entries()) == (False, 0, [])
@@ -390,7 +408,7 @@ def test_the_journal_follows_a_clock_that_is_set_right():
 
 
 def test_the_store_keeps_every_field_of_a_finding():
-    assert set(FindingRecord.__struct_fields__) == set(Finding.__struct_fields__)
+    assert {*FindingRecord.__struct_fields__, "raised_at"} == set(Finding.__struct_fields__)
 
 
 def test_a_journal_entry_of_the_first_release_decodes():

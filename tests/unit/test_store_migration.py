@@ -12,15 +12,26 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from msgspec import structs
 
+from spanguard.model.owners import Who
 from spanguard.server.limiter import ResourceLimiter
 from spanguard.spool.folder import Folder
 from spanguard.store import schema
 from spanguard.store.journal import encode
 from spanguard.store.migrations import from_version_1
-from spanguard.store.records import HOUR, SECOND, Filters, StoreError, to_record
+from spanguard.store.records import HOUR, SECOND, Filters, StoreError, as_resolved, to_record
 from tests.support.rig import Rig
 from tests.unit import test_store
-from tests.unit.test_store import EARLY, LATE, NOW, finding, on_disk, raised, run_for, write
+from tests.unit.test_store import (
+    EARLY,
+    LATE,
+    NOW,
+    finding,
+    on_disk,
+    raised,
+    run_for,
+    totals_of,
+    write,
+)
 
 place, clock, open_store = test_store.place, test_store.clock, test_store.open_store
 
@@ -55,7 +66,8 @@ def rows_of_version_1(count):
     blocks = []
     for start in range(0, count, 32):
         slots = {
-            n - start: structs.astuple(finding(n)) for n in range(start, min(start + 32, count))
+            n - start: structs.astuple(finding(n))[:20]
+            for n in range(start, min(start + 32, count))
         }
         shared = [
             ((encode(LATE), 4), [slot for slot in slots if (start + slot) % 3 == 0]),
@@ -159,8 +171,8 @@ class TestMigration:
             True,
             False,
         ]
-        assert store.overview(0, {AGENT: {"lost": 11}}, {})[AGENT][0]["lost"] == 11
-        assert store.uncounted_backfills(3) == [(4, [finding(6)])]
+        assert totals_of(store, {Who(*AGENT): {"lost": 11}})["lost"] == 11
+        assert store.uncounted_resolutions(3) == [(4, [as_resolved(finding(6), "backfill", 0)])]
         assert not store.lease_backfill(10)
         old = rows_of_version_1(100)
         with store.database.reading() as session:

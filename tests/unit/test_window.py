@@ -6,7 +6,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from spanguard.otlp.envelopes import unpack
 from spanguard.otlp.tenants import Tenant
 from tests.support.rig import Rig, marks
-from tests.support.shapes import agent, call_id, chat, one_call, request, span, tool, trace
+from tests.support.shapes import EPOCH, agent, call_id, chat, one_call, request, span, tool, trace
 
 MINUTE = 60_000
 
@@ -58,6 +58,7 @@ def test_an_absence_waits_for_grace_and_then_marks_the_run():
     assert rig.marks() == {
         "invoke_agent planner": {
             "spanguard.findings": ["tool_span_lost"],
+            "spanguard.verdict": "violated",
             "spanguard.lost_call_ids": [call_id("c1")],
             "spanguard.unaccounted_time_ms": 215.0,
         }
@@ -81,12 +82,18 @@ def test_an_overrun_marks_the_run_and_the_tool_and_changes_nothing_else():
     assert rig.marks() == {
         "invoke_agent planner": {
             "spanguard.findings": ["agent_truncated"],
+            "spanguard.verdict": "violated",
             "gen_ai.agent.truncated": True,
         },
         "execute_tool search": {"spanguard.findings": ["agent_truncated"]},
     }
     for sent, left in zip(spans, rig.spans(), strict=True):
         del left.attributes[len(sent.span.attributes) :]
+        events = [(event.name, event.time_unix_nano) for event in left.events]
+        assert events == [("spanguard.agent_truncated", EPOCH + 2000 * 10**6)] * (
+            not left.parent_span_id
+        )
+        del left.events[:]
         assert left == sent.span
 
 

@@ -66,6 +66,7 @@ prometheusRule:
   # Null or empty keeps what deploy/prometheus/rules.yaml says.
   objective: null
   minimumMissingCalls: null
+  wholeRunsObjective: 0.99
   # Where your copy of docs/runbooks.md can be read, and where a browser reaches the hop's page.
   runbookUrl: ""
   pageUrl: ""

@@ -10,7 +10,7 @@ from unicodedata import normalize
 
 from spanguard.backfill.rows import Outcome, Reason, Row
 from spanguard.dialects.parsing.calls import is_unique
-from spanguard.store.journal import SpanOutline
+from spanguard.model.outline import SpanOutline
 from spanguard.store.records import StoredFinding, storable
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from spanguard import __version__
 from spanguard.backfill.rows import Row
+from spanguard.model.outline import SpanOutline
 from spanguard.otlp.tenants import NO_TENANT, Tenant, tenant_of
-from spanguard.store.journal import SpanOutline
 from spanguard.store.records import FindingRecord
 
 # The trace was sampled, since its run was exported; and the parent is not remote.
@@ -34,6 +34,7 @@ def outline_for(finding: FindingRecord, row: Row) -> SpanOutline:
         row.end_unix_nano,
         tool,
         row.call_id,
+        backfilled=True,
     )
 
 

@@ -5,13 +5,15 @@ from spanguard.checks.context import CheckContext, describe, ms
 from spanguard.checks.runs import Run, by_start
 from spanguard.checks.turns import Turn, coincide
 from spanguard.dialects.parsing.calls import is_unique
-from spanguard.model import kinds
+from spanguard.model import kinds, text
 from spanguard.model.spans import (
+    ABSENT,
     AGENT,
     BACKFILLED,
     FAILED,
     LIFETIME_USAGE,
     MODEL,
+    OTHER,
     REPEATED,
     SpanSummary,
 )
@@ -120,8 +122,23 @@ def check_latency(context: CheckContext, run: Run) -> None:
     duration = span.end - span.start
     if limit is not None and span.start and duration > limit:
         message = (
-            f"The run declares no call, yet took {ms(duration)} ms against a baseline of "
-            f"{ms(limit)} ms; its prompt template may call tools unrecorded."
+            f"The run declares no call, yet took {text.duration(duration)} against a baseline of "
+            f"{text.duration(limit)}; its prompt template may call tools unrecorded."
         )
         evidence = {"duration_ms": ms(duration), "baseline_ms": ms(limit)}
         context.find(kinds.LATENCY, span, run, message, evidence)
+
+
+def note_unaccounted(context: CheckContext, calls: RunCalls, *, tokens: bool = False) -> None:
+    """Note how much of the run no child covers and, if asked, its tokens beyond its turns'."""
+    run, children, span = calls.run, context.tree.children, calls.run.span
+    covering = [turn.span for turn in calls.turns] + run.tools + run.subrun_spans
+    covering += [s for s in children.get(span.id, ()) if s.role == OTHER and s.id not in children]
+    reached, bare = span.start, 0
+    for start, end in sorted((s.start, s.end) for s in covering if not s.traits & ABSENT):
+        bare += max(0, min(start, span.end) - reached)
+        reached = max(reached, end)
+    calls.verdict.unaccounted = bare + max(0, span.end - reached)
+    if tokens and span.role == AGENT and not run.subruns:
+        recorded = sum(sum(turn.tokens or ()) for turn in calls.turns)
+        calls.verdict.unaccounted_tokens = max(0, span.tokens_in + span.tokens_out - recorded)

@@ -92,7 +92,7 @@ def gather(
         expected.turn.read()
     seen |= {
         "tool": call.name,
-        "exempted": bool(policy.rules) and policy.exempts(run.span.origin.service, call.name),
+        "exempted": bool(policy.rules) and policy.exempts(context.who(run), call.name),
         "excuse": call.excuse,
         "valid": call.valid,
         "already_reported": call.id in search.reported,

@@ -10,6 +10,8 @@ from spanguard.model.findings import Verdict
 from spanguard.model.policy import Policy
 from spanguard.model.spans import ABSENT, AGENT, DROPPED, FAILED, OTHER, SpanSummary
 
+_NEEDS_NO_SPAN = ("exempt", "accepted")
+
 
 class RunCalls:
     def __init__(self, run: Run, tree: Tree, policy: Policy, stripped: bool) -> None:
@@ -128,18 +130,18 @@ class RunCalls:
         if run.tools or self.open:
             spanned = {e.call.name for e in self.calls if e.call and _has_span(e)}
             verdict.spanned = spanned | {t.label for t in self.left_over if not t.traits & ABSENT}
-        asking = {e.turn for e in self.calls if e.rule.outcome != "exempt"}
+        asking = {e.turn for e in self.calls if e.rule.outcome not in _NEEDS_NO_SPAN}
         uncovered = set()
         for expected in self.open:
             outcome, source = expected.rule.outcome, expected.source
-            if source is Source.UNSEEN_TURN:
+            if source is Source.UNSEEN_TURN and outcome != "accepted":
                 asking.add(expected.turn)
             if source is Source.RESUMED or source is Source.EMPTY_STEP:
                 verdict.unconfirmed += outcome == "unconfirmed"
             elif outcome != "matched":
                 setattr(verdict, outcome, getattr(verdict, outcome) + 1)
                 verdict.matched -= source is not Source.UNSEEN_TURN
-                uncovered.update([expected.turn] * (outcome != "exempt"))
+                uncovered.update([expected.turn] * (outcome not in _NEEDS_NO_SPAN))
         verdict.covered_turns += len(asking) - len(uncovered)
         verdict.uncovered_turns = len(uncovered)
         if verdict.reason:

@@ -5,12 +5,14 @@ from bisect import bisect_left
 from spanguard.checks.calls import RunCalls
 from spanguard.checks.causes import CauseEvidence
 from spanguard.checks.context import CheckContext
+from spanguard.checks.index_keys import remote_tool
 from spanguard.checks.runs import Run, by_start
 from spanguard.model import kinds
 from spanguard.model.findings import Finding
 from spanguard.model.spans import ASKED, TOOL
 
-_ABSENT = (kinds.LOST.name, kinds.MODEL_LOST.name)
+# Each kind of absent span, and the kind that is its neighbour.
+_NEIGHBOURS = {kinds.LOST.name: kinds.MODEL_LOST.name, kinds.MODEL_LOST.name: kinds.LOST.name}
 
 
 def gather(context: CheckContext, runs: list[RunCalls]) -> None:
@@ -18,33 +20,33 @@ def gather(context: CheckContext, runs: list[RunCalls]) -> None:
     by_id = {calls.run.span.id.hex(): calls for calls in runs}
     holes = sorted(tree.holes, key=by_start)
     gaps: dict[tuple[str | None, str], list[tuple[int, int]]] = {}
+    # Tokens do not say when they were spent.
+    timed = (f for f in report.findings if f.evidence.get("rule") != "tokens_beyond")
+    for finding in sorted((f for f in timed if f.kind in _NEIGHBOURS), key=lambda f: f.gap):
+        gaps.setdefault((finding.run_span_id, finding.kind), []).append(finding.gap)
     for finding in report.findings:
-        if finding.kind in _ABSENT:
-            gaps.setdefault((finding.run_span_id, finding.kind), []).append(finding.gap)
-    for listed in gaps.values():
-        listed.sort()
-    for finding in report.findings:
-        if finding.kind == kinds.PARENT_MISSING.name:
-            origin = tree.spans[bytes.fromhex(finding.span_id)].origin
-            pieces = (run for run in tree.unclosed if run.span.origin.process == origin.process)
-            at = max(map(_breaks_off_at, pieces), default=0)
-            at = at if at > tree.rooted.get(origin.process, 0) else 0
-            report.causes[finding.id] = CauseEvidence(broke_off_at=at)
-        elif finding.kind == kinds.MODEL_LOST.name:
-            report.causes[finding.id] = CauseEvidence()
-        if finding.severity != "error":
+        is_error, is_absent = finding.severity == "error", finding.kind in _NEIGHBOURS
+        if not (is_error or finding.kind in (kinds.PARENT_MISSING.name, kinds.MODEL_LOST.name)):
             continue
         evidence = report.causes[finding.id] = CauseEvidence(is_elsewhere=_is_elsewhere(finding))
-        if finding.kind not in _ABSENT:
+        if finding.kind == kinds.PARENT_MISSING.name:
+            process = tree.spans[bytes.fromhex(finding.span_id)].origin.process
+            pieces = (run for run in tree.unclosed if run.span.origin.process == process)
+            at = max(map(_breaks_off_at, pieces), default=0)
+            evidence.broke_off_at = at if at > tree.rooted.get(process, 0) else 0
+        if not (is_error and is_absent):
             continue
         start, end = finding.gap
         calls = by_id.get(finding.run_span_id or "")
         evidence.is_absent = True
         evidence.listed = finding.evidence["rule"] == "listed"
-        evidence.unlisted = bool(calls and calls.is_listed and not evidence.listed)
+        if calls and calls.is_listed and finding.tool and not evidence.listed:
+            # A manifest knows nothing of the spans that another process makes.
+            is_remote = context.lookups.has_shown(finding.service, remote_tool(finding.tool))
+            evidence.unlisted = not is_remote
         first = bisect_left(holes, start, key=lambda span: span.start)
         evidence.has_child = first < len(holes) and holes[first].end <= end
-        others = gaps.get((finding.run_span_id, _ABSENT[finding.kind == _ABSENT[0]]), [])
+        others = gaps.get((finding.run_span_id, _NEIGHBOURS[finding.kind]), [])
         before = bisect_left(others, (end + 1, 0))
         evidence.lacks_neighbour = (before > 0 and others[before - 1][1] >= start) or (
             calls is not None and calls.run.adopted and _adjoins_a_hole(context, calls, end)

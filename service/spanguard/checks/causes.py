@@ -29,22 +29,18 @@ class CauseEvidence(Struct, kw_only=True):
     new_version: str = ""
     never_spanned: str = ""
 
-    @property
-    def is_isolated(self) -> bool:
-        return self.is_absent and not self.lacks_neighbour
-
 
 _E: Final = CauseEvidence
 # fmt: off
 CAUSE_RULES: Final[tuple[Rule[CauseEvidence], ...]] = (
     Rule("other_trace", "context_lost", "the span is in another trace",
          lambda e: e.is_elsewhere, _E(is_elsewhere=True)),
+    Rule("unlisted", "not_instrumented", "the run's manifest shows that no span was made",
+         lambda e: e.unlisted and not e.has_child, _E(unlisted=True)),
     Rule("many_services", "split_routing", "parts of many traces of many services are missing",
          lambda e: e.split, _E(split="?", listed=True)),
     Rule("listed", "dropped", "the run's manifest lists the span",
          lambda e: e.listed, _E(listed=True, stopped="?")),
-    Rule("unlisted", "not_instrumented", "the run's manifest shows that no span was made",
-         lambda e: e.unlisted and not e.has_child, _E(unlisted=True)),
     Rule("silent_process", "process_exited",
          "the run breaks off, and its process has been silent since",
          lambda e: e.process_silent, _E(process_silent=True)),
@@ -64,3 +60,5 @@ CAUSE_RULES: Final[tuple[Rule[CauseEvidence], ...]] = (
          lambda e: True, _E()),
 )
 # fmt: on
+# These rules' causes also hold for the findings that made the history.
+FROM_HISTORY: Final = ("always_then_never", "new_version", "never_spanned")

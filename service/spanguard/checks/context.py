@@ -12,7 +12,8 @@ from spanguard.checks.index_keys import IndexEntry, KeyedEntry, Shown
 from spanguard.checks.runs import Run, Tree
 from spanguard.model.findings import Finding, Verdict
 from spanguard.model.kinds import Kind
-from spanguard.model.policy import Policy
+from spanguard.model.owners import Who, owner_labels, who_sent
+from spanguard.model.policy import ACCEPTED, Policy
 from spanguard.model.spans import (
     DROPPED,
     MODEL,
@@ -138,6 +139,17 @@ class CheckContext:
             f"first_spans/{span.origin.service}", "", since, since
         )
 
+    def who(self, of: Run | SpanSummary, agent: str = "") -> Who:
+        if isinstance(of, Run):
+            return who_sent(of.span.origin, of.agent, self.lookups.tenant)
+        return who_sent(of.origin, agent, self.lookups.tenant)
+
+    def accepts(self, run: Run, kind: Kind, tool: str) -> bool:
+        return (
+            bool(self.policy.rules)
+            and self.policy.severity(self.who(run), kind.name, tool) == ACCEPTED
+        )
+
     def find(
         self,
         kind: Kind,
@@ -152,12 +164,20 @@ class CheckContext:
         other_trace: bytes = b"",
         severity: str = "",
     ) -> None:
-        """Record a finding. `which` tells it from others of its kind on the same span."""
+        """Record a finding. `which` tells it from others of its kind on the same span.
+
+        `severity` lowers the kind's own, where the evidence is weak.
+        """
         origin = (run.span if run else span).origin
-        severity = severity or self.policy.severity(origin.service, kind.name, kind.severity)
-        if severity == "off":
-            return
         call = call or Call(span.call_id, span.label if span.role == TOOL else "")
+        agent = run.agent if run else agent
+        if self.policy.rules:
+            severity = self.policy.severity(
+                self.who(run or span, agent), kind.name, call.name, severity
+            )
+        if (severity := severity or kind.severity) == "off":
+            return
+        which += b"\0accepted" * (severity == ACCEPTED)
         tenant, trace_id = self.lookups.tenant, self.lookups.trace_id
         identity = b"%b\0%b" % (tenant.encode(), trace_id + span.id + kind.name.encode() + which)
         self.report.findings.append(
@@ -169,7 +189,7 @@ class CheckContext:
                 span.id.hex(),
                 run.span.id.hex() if run else None,
                 origin.service,
-                (run.agent if run else agent) or None,
+                agent or None,
                 call.name or None,
                 call.id or None,
                 message,
@@ -182,5 +202,6 @@ class CheckContext:
                 origin.instance or None,
                 span.origin.scope or None,
                 span.origin.scope_version or None,
+                owner=dict(owner_labels(origin.owner)),
             )
         )

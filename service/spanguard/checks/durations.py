@@ -4,11 +4,12 @@ from bisect import bisect_left
 from collections.abc import Iterator
 
 from spanguard.checks.calls import RunCalls
-from spanguard.checks.context import CheckContext, describe, ms
+from spanguard.checks.context import CheckContext, describe
 from spanguard.checks.turns import Turn
 from spanguard.model import kinds
 from spanguard.model.policy import MS
 from spanguard.model.spans import ASKED, BACKFILLED, FAILED, FINISHED, ORDINARY, TOOL, SpanSummary
+from spanguard.model.text import duration
 
 # A span that is started and ended in one go lasts some microseconds.
 _NO_WIDTH = MS // 40
@@ -33,8 +34,8 @@ def _wrong(context: CheckContext, calls: RunCalls) -> Iterator[tuple[SpanSummary
             results = [r for r in told.results if call and r.id == call.id != ""] if told else []
             if tool.role == TOOL and tool.id in context.tree.spans and tool.end <= run.span.end:
                 if results and results[0].outcome == ORDINARY:
-                    over = ms(tool.end - following.span.start)
-                    yield tool, "open_after_result", f"ends {over} ms after its result was used"
+                    over = duration(tool.end - following.span.start)
+                    yield tool, "open_after_result", f"ends {over} after its result was used"
 
 
 def _in_a_long_pause(turn: Turn) -> Iterator[tuple[SpanSummary, str, str]]:
@@ -42,12 +43,12 @@ def _in_a_long_pause(turn: Turn) -> Iterator[tuple[SpanSummary, str, str]]:
     if pause - sum(tool.end - tool.start for tool in turn.tools) >= _LONG_PAUSE:
         for tool in turn.tools:
             if tool.end - tool.start < _NO_WIDTH and not tool.traits & (FAILED | BACKFILLED):
-                yield tool, "no_width", f"has no width, in a pause of {ms(pause)} ms"
+                yield tool, "no_width", f"has no width, in a pause of {duration(pause)}"
     idle = min((tool.start for tool in turn.tools), default=turn.closes) - span.end
     silent = turn.output is None and not turn.traits & (ASKED | FINISHED | FAILED)
     if silent and span.tokens_out <= 0 and idle >= max(_LONG_PAUSE, span.end - span.start):
         if turn.read() is not None:
-            yield span, "ended_before_stream", f"has no answer, and {ms(idle)} idle ms follow it"
+            yield span, "ended_before_stream", f"has no answer, and a pause of {duration(idle)}"
 
 
 def verify(context: CheckContext, calls: RunCalls) -> str:

@@ -18,6 +18,7 @@ from spanguard.model.spans import (
     TOOL,
     SpanSummary,
 )
+from spanguard.model.text import duration
 
 
 def _outside(context: CheckContext, calls: RunCalls) -> list[SpanSummary]:
@@ -51,10 +52,10 @@ def diagnose(context: CheckContext, calls: RunCalls) -> str:
         outside = [s for s in outside if s.role != MODEL or s.start < earliest or s.end > latest]
     state, severity = "holds", "info" if span.traits & SELF_TRUNCATED else ""
     for member, by in _beyond(context, run, outside, early=True):
-        state, message = "fails", f"{describe(member)} starts {ms(by)} ms before its run."
+        state, message = "fails", f"{describe(member)} starts {duration(by)} before its run."
         context.find(kinds.BEFORE_PARENT, member, run, message, {"early_ms": ms(by)})
     for member, by in _beyond(context, run, outside, early=False):
-        state, message = "fails", f"{describe(member)} ends {ms(by)} ms after its run."
+        state, message = "fails", f"{describe(member)} ends {duration(by)} after its run."
         evidence = {"overrun_ms": ms(by)}
         context.find(kinds.TRUNCATED, member, run, message, evidence, severity=severity)
     return state

@@ -87,6 +87,11 @@ def shown_by(spans: Iterable[SpanSummary]) -> set[Shown]:
     return shown
 
 
+def remote_tool(tool: str) -> bytes:
+    """What a service has shown if a run with a manifest had this tool's span from elsewhere."""
+    return b"r%b\0" % tool.encode()
+
+
 def by_call(call_id: str) -> bytes:
     return b"i" + call_id.encode()
 

@@ -83,7 +83,7 @@ def judge(
         elif role == OTHER or role == MODEL:
             runless += run.models + run.tools
         runs.append(calls := RunCalls(run, tree, policy, context.stripped))
-        calls.is_listed = listing is not None and listing.covers(calls)
+        calls.is_listed = listing is not None and listing.covers(context, run)
         uncovered += len(calls.open)
     if uncovered:
         if named := spare_spans.named_after_calls(tree, runs):

@@ -6,13 +6,28 @@ and the loss is reported once.
 
 from collections.abc import Iterator
 
+from spanguard.checks.accounting import note_unaccounted
 from spanguard.checks.calls import RunCalls
 from spanguard.checks.context import CheckContext, ms
-from spanguard.checks.missing_calls import call_reference, unaccounted
+from spanguard.checks.index_keys import remote_tool
+from spanguard.checks.missing_calls import call_reference
+from spanguard.checks.runs import Run
 from spanguard.model import kinds, manifest
-from spanguard.model.spans import ABSENT, BACKFILLED, MODEL, OTHER, TOOL, Call, SpanSummary
+from spanguard.model.spans import (
+    ABSENT,
+    AGENT,
+    BACKFILLED,
+    LIFETIME_USAGE,
+    MODEL,
+    OTHER,
+    STEP,
+    TOOL,
+    Call,
+    SpanSummary,
+)
 
 Spans = dict[bytes, SpanSummary]
+_SUBJECTS = {MODEL: "A model call", STEP: "A whole run"}
 
 
 class Listing:
@@ -40,18 +55,27 @@ class Listing:
         if alike := [s for s in alike if s.call_id or s.label == backfilled.label]:
             del self.absent[min(alike, key=distance).id]
 
-    def covers(self, calls: RunCalls) -> bool:
+    def covers(self, context: CheckContext, run: Run) -> bool:
         """Whether the run's own process has listed every model and tool span that it made."""
-        run = calls.run
-        own = [s for s in run.models + run.tools if s.origin.process == run.span.origin.process]
-        return bool(own) and all(s.id in self._listed or s.traits & BACKFILLED for s in own)
+        origin, own = run.span.origin, []
+        for span in run.models + run.tools:
+            if span.origin.process != origin.process:
+                context.report.shown.add((origin.service, remote_tool(span.label)))
+            elif span.traits & ABSENT or not span.traits & BACKFILLED:
+                own.append(span.id)
+        return bool(own) and self._listed.issuperset(own)
 
     def report(self, context: CheckContext, runs: list[RunCalls]) -> None:
         owners = {s.id: c for c in runs for s in c.run.models + c.run.tools + c.run.inner}
+        by_span = {calls.run.span.id: calls for calls in runs}
         asked = {e.span.id: e for calls in runs for e in calls.calls + calls.open if e.span}
-        idle: dict[RunCalls, float] = {}
         for span, holder in self.absent.values():
             calls, expected = owners.get(span.id), asked.get(span.id)
+            if span.role == STEP:
+                # It stands for a run of which nothing came.
+                calls = by_span.get(
+                    next((s.id for s in context.tree.lineage(span) if s.id in by_span), b"")
+                )
             if span.role == OTHER or not _is_lost(context, span, holder, calls):
                 continue
             call = (expected and expected.call) or Call(span.call_id, span.label)
@@ -63,17 +87,16 @@ class Listing:
                 "gap_ms": ms(span.end - span.start),
                 "missing_span_id": span.id.hex(),
             }
+            if calls and not calls.verdict.unaccounted:
+                is_own = not calls.run.span.traits & LIFETIME_USAGE
+                lacks_turns = any(turn.span.traits & ABSENT for turn in calls.turns)
+                note_unaccounted(context, calls, tokens=is_own and lacks_turns)
             if calls and span.role == TOOL:
-                if calls not in idle:
-                    calls.verdict.unaccounted = unaccounted(context, calls)
-                    idle[calls] = ms(calls.verdict.unaccounted)
-                evidence["unaccounted_ms"] = idle[calls]
-            subject = (
-                "A model call" if span.role == MODEL else f"The call to {call.name or 'a tool'}"
-            )
+                evidence["unaccounted_ms"] = ms(calls.verdict.unaccounted)
+            subject = _SUBJECTS.get(span.role, f"The call to {call.name or 'a tool'}")
             run = calls.run if calls and not calls.run.span.traits & ABSENT else None
             context.find(
-                kinds.MODEL_LOST if span.role == MODEL else kinds.LOST,
+                kinds.LOST if span.role == TOOL else kinds.MODEL_LOST,
                 run.span if run else holder,
                 run,
                 f"{subject} has no span, although the application made one.",
@@ -92,7 +115,8 @@ def _is_lost(
     service = holder.origin.service
     is_early = context.lookups.in_gap(f"first_spans/{service}", "", span.end, span.end)
     doubt = context.doubt(holder) or ("hop_trouble" if is_early else "")
-    exempt = span.role == TOOL and context.policy.exempts(service, span.label)
+    who = context.who(calls.run if calls else holder)
+    exempt = span.role == TOOL and context.policy.exempts(who, span.label)
     outcome = "exempt" if exempt else "unconfirmed" if doubt else "lost"
     if calls is None:
         return outcome == "lost"
@@ -100,15 +124,19 @@ def _is_lost(
     verdict.reason = verdict.reason if exempt else doubt or verdict.reason
     if span.role == TOOL and not (outer and outer.role == TOOL):
         verdict.matched, verdict.tool_spans = max(0, verdict.matched - 1), verdict.tool_spans - 1
-        setattr(verdict, outcome, getattr(verdict, outcome) + 1)
+        is_accepted = outcome == "lost" and context.accepts(calls.run, kinds.LOST, span.label)
+        counted = "accepted" if is_accepted else outcome
+        setattr(verdict, counted, getattr(verdict, counted) + 1)
     return outcome == "lost"
 
 
 def _stand_ins(holder: SpanSummary, spans: Spans) -> Iterator[SpanSummary]:
     entries = manifest.entries(holder.manifest)
     listed = {entry.id for entry in entries}
+    parents = {span.parent for span in spans.values()}
     for role, span_id, parent, start, end, tool, call_id in entries:
-        if span_id not in spans:
+        # An agent span that has left children is their missing parent.
+        if span_id not in spans and not (role == AGENT and span_id in parents):
             yield SpanSummary(
                 span_id,
                 parent if parent in spans or parent in listed else holder.id,
@@ -116,7 +144,7 @@ def _stand_ins(holder: SpanSummary, spans: Spans) -> Iterator[SpanSummary]:
                 max(0, holder.start + end),
                 tool,
                 holder.origin,
-                role=role,
+                role=STEP if role == AGENT else role,
                 # Like a backfilled span, it is exempt from the checks of time and place.
                 traits=ABSENT | BACKFILLED,
                 label=tool,

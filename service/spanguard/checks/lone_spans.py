@@ -91,15 +91,13 @@ def _report(
     proven: bool,
 ) -> None:
     what = "model" if isinstance(lone, LoneModelSpan) else "tool"
-    kind, service = kinds.SPAN_DETACHED, run.span.origin.service
-    is_off = context.policy.severity(service, kind.name, "") == "off"
     context.find(
-        kind,
+        kinds.SPAN_DETACHED,
         run.span,
         run,
         f"A {what} span {relation} started trace {lone.trace_id.hex()} while the run was open.",
         {"other_span_id": lone.span_id.hex()},
         which=lone.span_id + b"!" * proven,
         other_trace=lone.trace_id,
-        severity="" if proven or is_off else "info",
+        severity="" if proven else "info",
     )

@@ -1,5 +1,6 @@
 """Diagnoses the calls of a run that have no span in its trace."""
 
+from spanguard.checks.accounting import note_unaccounted
 from spanguard.checks.call_evidence import Answers, gather
 from spanguard.checks.calls import RunCalls
 from spanguard.checks.context import CheckContext, ms
@@ -8,7 +9,7 @@ from spanguard.checks.rules import LOSS_RULES, first_match
 from spanguard.checks.turns import ExpectedCall
 from spanguard.dialects.parsing.calls import is_unique
 from spanguard.model import kinds
-from spanguard.model.spans import ABSENT, OTHER, Call
+from spanguard.model.spans import Call
 
 
 def diagnose(context: CheckContext, calls: RunCalls) -> str:
@@ -34,7 +35,7 @@ def diagnose(context: CheckContext, calls: RunCalls) -> str:
         decided.append((expected, found, figures))
     outcomes = {expected.rule.outcome for expected, _, _ in decided}
     if failed := outcomes & {"lost", "detached"}:
-        calls.verdict.unaccounted = unaccounted(context, calls)
+        note_unaccounted(context, calls)
     for expected, found, figures in decided:
         _report(context, calls, expected, found, figures)
     return "fails" if failed else "unseen" if "unconfirmed" in outcomes else calls.visibility
@@ -78,6 +79,8 @@ def _report(
         )
     else:
         return
+    if context.accepts(run, kind, call.name):
+        expected.rule = rule._replace(outcome="accepted")
     evidence |= figures
     if kind is not kinds.UNCONFIRMED:
         evidence["unaccounted_ms"] = ms(calls.verdict.unaccounted)
@@ -85,19 +88,3 @@ def _report(
     context.find(
         kind, run.span, run, message, evidence, call=call, which=which, other_trace=other_trace
     )
-
-
-def unaccounted(context: CheckContext, calls: RunCalls) -> int:
-    """Return how much of the run no child covers."""
-    run, children = calls.run, context.tree.children
-    covering = [turn.span for turn in calls.turns]
-    covering += [tool for tool in run.tools if not tool.traits & ABSENT]
-    covering += run.subrun_spans
-    covering += [
-        s for s in children.get(run.span.id, ()) if s.role == OTHER and s.id not in children
-    ]
-    reached, bare = run.span.start, 0
-    for start, end in sorted((span.start, span.end) for span in covering):
-        bare += max(0, min(start, run.span.end) - reached)
-        reached = max(reached, end)
-    return bare + max(0, run.span.end - reached)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from spanguard.checks import index_keys, lone_spans
-from spanguard.checks.accounting import total_tokens
+from spanguard.checks.accounting import note_unaccounted, total_tokens
 from spanguard.checks.calls import RunCalls
 from spanguard.checks.context import CheckContext, ms
 from spanguard.checks.rules import TURN_RULES, TurnEvidence, first_match
@@ -84,6 +84,8 @@ def diagnose(context: CheckContext, calls: RunCalls) -> str:
             search.expect(interval, unasked)
         if not lone_spans.explain(context, calls, interval.start, interval.end, unasked):
             _report(context, calls, interval, rule.id, rule.explanation, rule.outcome == "lost")
+    if surest:
+        note_unaccounted(context, calls, tokens=search.has_tokens_to_spare)
     return "fails" if surest else "unseen" if calls.doubt else "holds"
 
 
@@ -91,7 +93,7 @@ def _report(
     context: CheckContext, calls: RunCalls, at: Interval, rule: str, why: str, proven: bool
 ) -> None:
     run = calls.run
-    severity = context.policy.severity(run.span.origin.service, kinds.MODEL_LOST.name, "error")
+    is_error = context.policy.severity(context.who(run), kinds.MODEL_LOST.name) == "error"
     context.find(
         kinds.MODEL_LOST,
         run.span,
@@ -104,7 +106,7 @@ def _report(
             "gap_ms": ms(at.end - at.start),
         },
         which=(at.before.span.id if at.before else b"") + rule.encode() * (not proven),
-        severity="warning" if not proven and severity == "error" else "",
+        severity="warning" if not proven and is_error else "",
     )
 
 
@@ -121,6 +123,10 @@ class _Search:
         self._work = sorted(work, key=by_start)
         self._next = 0
         self._steps: list[SpanSummary] | None = None
+
+    @property
+    def has_tokens_to_spare(self) -> bool:
+        return self._more_tokens and self._tokens_are_its_own(unasked=True)
 
     def intervals(self) -> Iterator[Interval]:
         span, before = self._calls.run.span, None

@@ -110,7 +110,11 @@ def check_runless_tool(context: CheckContext, tool: SpanSummary) -> None:
     lookups, policy, service = context.lookups, context.policy, tool.origin.service
     links, root = links_above(context, tool), not tool.parent
     offer(context, tool, links, by_time=not links and (root or bool(tool.call_id)))
-    if links or not (root or is_unique(tool.call_id)) or policy.exempts(service, tool.label):
+    if (
+        links
+        or not (root or is_unique(tool.call_id))
+        or policy.exempts(context.who(tool), tool.label)
+    ):
         return
     keys = index_keys.claims_on(lookups.trace_id, tool.id), index_keys.claims_on(lookups.trace_id)
     claims = [entry for key in keys for entry in lookups.entries(key) if isinstance(entry, Claim)]
@@ -118,7 +122,9 @@ def check_runless_tool(context: CheckContext, tool: SpanSummary) -> None:
     if context.doubt(tool) or lookups.in_gap("claims", service, tool.start, tool.end):
         return
     if "detached" in outcomes:
-        severity = policy.severity(service, kinds.DETACHED.name, "error")
+        severity = policy.severity(
+            context.who(tool, claims[0].agent), kinds.DETACHED.name, tool.label
+        )
         context.report.detached += [tool.id] if severity in ("error", "warning") else []
     evidence = ToolSpanEvidence(
         root=root, claims=outcomes, id_from_a_model=is_from_a_model(tool.call_id)

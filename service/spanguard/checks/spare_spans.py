@@ -15,6 +15,7 @@ from spanguard.dialects.parsing.calls import are_different, is_unique
 from spanguard.model.spans import (
     AGENT,
     OTHER,
+    REQUEST,
     STEP,
     TOOL,
     SpanSummary,
@@ -29,9 +30,9 @@ def named_after_calls(tree: Tree, runs: list[RunCalls]) -> dict[bytes, SpanSumma
     lacking = {e.call.name for calls in runs for e in calls.open if e.call and e.call.name}
     lacking -= {span.label for span in tree.spans.values() if span.role == TOOL}
     return {
-        span.id: structs.replace(span, role=TOOL, label=name)
+        span.id: structs.replace(span, role=TOOL, label=span.name)
         for span in (tree.spans.values() if lacking else ())
-        if span.role <= STEP and span.parent and (name := span.name.rpartition(".")[2]) in lacking
+        if span.role <= STEP and span.parent and span.name in lacking and not span.traits & REQUEST
     }
 
 

@@ -10,6 +10,7 @@ from spanguard.checks.invariants import INVARIANTS
 from spanguard.checks.runs import Run
 from spanguard.model import kinds
 from spanguard.model.findings import CallRuling, Explanation, Finding
+from spanguard.model.policy import ACCEPTED
 from spanguard.model.spans import (
     AGENT,
     CALLS_IN_TEXT,
@@ -24,6 +25,7 @@ from spanguard.model.spans import (
 # An agent that takes this long has very likely called a model.
 _LONG_RUN = 10**9
 _SHORT_SILENCE = 10**9
+_HARMLESS = (kinds.DUPLICATE.name, kinds.LATENCY.name, kinds.UNLABELLED.name)
 
 
 def judge_run(context: CheckContext, calls: RunCalls, explain: bool) -> None:
@@ -60,18 +62,17 @@ def judge_run(context: CheckContext, calls: RunCalls, explain: bool) -> None:
 
 def apply_findings(report: Report) -> None:
     violated = {f.run_span_id for f in report.findings if f.severity == "error"}
-    warned = {f.run_span_id for f in report.findings if _leaves_doubt(f)}
+    reasons = {f.run_span_id: f.severity for f in report.findings if _leaves_doubt(f)}
     for verdict in report.verdicts:
         verdict.violated |= verdict.span.id.hex() in violated
-        if verdict.span.id.hex() in warned:
-            verdict.reason = verdict.reason or "warning"
+        verdict.reason = verdict.reason or reasons.get(verdict.span.id.hex(), "")
 
 
 def _leaves_doubt(finding: Finding) -> bool:
     """A surplus span or a total that is too low hides nothing."""
     too_few = finding.kind == kinds.USAGE.name and finding.evidence["pattern"] != "cumulative"
-    surplus = too_few or finding.kind == kinds.DUPLICATE.name
-    return finding.severity == "warning" and not surplus
+    is_harmless = too_few or finding.kind in _HARMLESS
+    return finding.severity in ("warning", ACCEPTED) and not is_harmless
 
 
 def _why_unseen(context: CheckContext, calls: RunCalls) -> str:

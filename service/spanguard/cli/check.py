@@ -3,111 +3,118 @@
 import argparse
 import gc
 import io
+import json
 import os
+import shutil
 import sqlite3
 import sys
-from collections import Counter
+from collections.abc import Iterable
 from contextlib import closing
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import IO
 
-import msgspec
+from msgspec.json import encode
 
 from spanguard.cli.files import read_files
 from spanguard.cli.main import CommandError
-from spanguard.model.causes import advice
-from spanguard.model.findings import Verdict
+from spanguard.model.text import printable
 from spanguard.offline.checker import BatchChecker
 from spanguard.offline.inputs import InputError
-from spanguard.offline.summary import Summary
-from spanguard.offline.tree import draw, explain, printable
+from spanguard.offline.tree import draw, explain
+from spanguard.report import as_json, as_text
+from spanguard.report.gate import Baseline, Gate
+from spanguard.report.report import Report
+from spanguard.report.totals import Totals
 from spanguard.settings.load import load
-
-_MAX_SCOPES = 20
 
 
 def run(arguments: argparse.Namespace) -> int:
     policy = load(vars(arguments), os.environ).policy()
+    baseline = _baseline(arguments.baseline) if arguments.baseline else None
+    gate = Gate(arguments.fail_on, arguments.min_runs, arguments.max_loss_rate, baseline)
     gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+        encoding = None if arguments.format == "text" else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="replace")
     try:
-        with closing(BatchChecker(policy)) as checker:
+        # `later` has what follows the totals in the output, and so waits for them.
+        with (
+            SpooledTemporaryFile(2**22, "w+", encoding="utf-8") as later,
+            closing(BatchChecker(policy)) as checker,
+        ):
             read_files(arguments.files, checker)
-            show = _print_json if arguments.format == "json" else _print_text
-            summary = show(checker, arguments.explain)
+            totals = _judge(checker, arguments, later)
+            counts = checker.spans, checker.traces, checker.unplaced
+            report = Report(
+                totals, gate.judge(totals), *counts, checker.scopes, checker.unrecognised
+            )
+            later.seek(0)
+            _finish(report, arguments, later)
     except InputError as error:
         raise CommandError(printable(str(error))) from None
     except sqlite3.OperationalError as error:
         raise CommandError(f"cannot sort the spans in the temporary folder: {error}") from None
-    return 1 if summary.severities["error"] else 0 if summary.verdicts.total() else 3
+    return report.outcome.status
 
 
-def _explanation(trace_id: bytes, verdict: Verdict) -> bytes:
-    assert verdict.explanation is not None
-    run = {"trace_id": trace_id.hex(), "span_id": verdict.span.id.hex(), "verdict": verdict.name}
-    calls = [ruling._asdict() for ruling in verdict.explanation.calls]
-    return msgspec.json.encode(run | {"invariants": verdict.explanation.invariants, "calls": calls})
+def _baseline(name: str) -> Baseline:
+    try:
+        # A shell on Windows saves what it redirects as UTF-16.
+        content = Path(name).read_bytes()
+        return Baseline.read(content.decode(json.detect_encoding(content)).encode())
+    except OSError as error:
+        raise CommandError(f"--baseline {printable(name)}: {error.strerror}") from None
+    except ValueError as error:
+        why = f"it is not what `check --format json` writes ({printable(str(error))})"
+        raise CommandError(f"--baseline {printable(name)}: {why}") from None
 
 
-def _print_json(checker: BatchChecker, explained: bool) -> Summary:
-    """Findings are written as they come, so the summary follows them."""
-    summary, write = Summary(), sys.stdout.buffer.write
-    separator = b"\n"
-    runs: list[bytes] = []
-    write(b'{"findings": [')
-    for trace_id, judged in checker.results(explain=explained):
-        summary.add(judged)
-        for finding in judged.raised:
-            cause = advice(finding.kind, finding.cause)
-            advised = {"fixed_by": cause.fixed_by or None, "fix": cause.fix}
-            write(separator + msgspec.json.encode(msgspec.structs.asdict(finding) | advised))
+def _has_colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+
+
+def _judge(checker: BatchChecker, arguments: argparse.Namespace, later: IO[str]) -> Totals:
+    totals, colour, write = Totals(), _has_colour(), sys.stdout.buffer.write
+    is_json, is_text, separator = arguments.format == "json", arguments.format == "text", b"\n"
+    write(b'{"findings": [' * is_json)
+    for trace_id, judged in checker.results(explain=arguments.explain):
+        totals.add(judged)
+        for finding in judged.raised if is_json else ():
+            write(separator + encode(as_json.finding_fields(finding)))
             separator = b",\n"
-        runs += [_explanation(trace_id, verdict) for verdict in judged.verdicts if explained]
-    write(b'],\n"runs": [%b' % b",\n".join(runs) if explained else b"")
-    totals = {"spans": checker.spans, "traces": checker.traces, **summary.as_json()}
-    totals["scopes"] = [
-        {"service": k[0], "scope": k[1], "spans": n, "unrecognised": checker.unrecognised[k]}
-        for k, n in sorted(checker.scopes.items())
-    ]
-    write(b'],\n"summary": %b}\n' % msgspec.json.encode(totals))
-    return summary
+        for verdict in judged.verdicts if arguments.explain else ():
+            if is_json:
+                later.write(",\n" * bool(later.tell()))
+                later.write(encode(as_json.run_fields(trace_id, verdict)).decode())
+            elif is_text:
+                later.write(f"{explain(trace_id, verdict)}\n\n")
+        if is_text and arguments.all and any(f.severity != "info" for f in judged.raised):
+            later.write(f"{draw(judged.spans, judged.raised, colour=colour)}\n\n")
+    return totals
 
 
-def _counts(counts: dict[str, int]) -> str:
-    return ", ".join(f"{number} {name}" for name, number in counts.items() if number) or "none"
+def _print(lines: Iterable[str]) -> None:
+    sys.stdout.writelines(f"{line}\n" for line in lines)
 
 
-def _print_text(checker: BatchChecker, explained: bool) -> Summary:
-    summary = Summary()
-    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    for trace_id, judged in checker.results(explain=explained):
-        summary.add(judged)
-        for verdict in judged.verdicts if explained else ():
-            print(explain(trace_id, verdict), end="\n\n")
-        if any(finding.severity != "info" for finding in judged.raised):
-            print(draw(judged.spans, judged.raised, colour=colour), end="\n\n")
-    unplaced = f" ({checker.unplaced} without ids, not checked)" if checker.unplaced else ""
-    print(f"Spans:      {checker.spans} in {checker.traces} trace(s){unplaced}")
-    print(f"Runs:       {_counts(summary.verdicts)}")
-    print(f"Tool calls: {_counts(summary.calls)}")
-    print(f"Findings:   {_counts(summary.kinds)}")
-    if summary.causes:
-        print(f"Causes:     {_counts(summary.causes)}")
-    if summary.severities["info"]:
-        print("            --format json lists the info findings too")
-    for service, coverage in sorted(summary.services.items()):
-        shares = ", ".join(f"{name} {n}/{coverage.runs}" for name, n in coverage.checked.items())
-        print(f"\nCoverage of {printable(service)}: {shares}")
-        for line in coverage.advice():
-            print(f"  {line}")
-    if not summary.verdicts.total():
-        _print_scopes("No agent run was found. The spans came from:", checker.scopes)
-    if checker.unrecognised:
-        _print_scopes("These spans look like an LLM's, but match no dialect:", checker.unrecognised)
-    return summary
+def _finish(report: Report, arguments: argparse.Namespace, later: IO[str]) -> None:
+    if arguments.format == "text":
+        _print(as_text.table(report, everything=arguments.all))
+        _print(() if arguments.all else as_text.examples(report, colour=_has_colour()))
+        shutil.copyfileobj(later, sys.stdout)
+        _print(as_text.totals_and_advice(report, everything=arguments.all))
+        is_chosen = arguments.baseline or arguments.fail_on != "error"
+        _print(as_text.outcome(report, with_failures=is_chosen))
+    elif arguments.format == "json":
+        sys.stdout.write('],\n"runs": [' * arguments.explain)
+        shutil.copyfileobj(later, sys.stdout)
+        _print(["],", f'"summary": {encode(as_json.summary_fields(report)).decode()}}}'])
+    elif arguments.format == "html":
+        from spanguard.report.as_html import html
 
+        _print(html(report))
+    else:
+        from spanguard.report.for_ci import github, junit
 
-def _print_scopes(heading: str, scopes: Counter[tuple[str, str]]) -> None:
-    print(f"\n{heading}")
-    for (service, scope), spans in scopes.most_common(_MAX_SCOPES):
-        print(f"  {printable(service)}, scope {printable(scope) or '(unnamed)'}: {spans} span(s)")
-    print("  In-house spans can be described under `dialects` in the --config file.")
+        _print(github(report) if arguments.format == "github" else [junit(report)])

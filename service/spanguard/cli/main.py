@@ -5,6 +5,7 @@ import importlib
 import os
 import sys
 import traceback
+from contextlib import suppress
 from typing import NoReturn
 
 from spanguard import __version__
@@ -29,6 +30,36 @@ def add_client_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ca", metavar="FILE", help="PEM file to trust for an https:// URL.")
 
 
+def _share(written: str) -> float:
+    with suppress(ValueError):
+        share = float(written.removesuffix("%")) / (100 if written.endswith("%") else 1)
+        if 0 <= share <= 1:
+            return share
+    raise argparse.ArgumentTypeError("must be a share such as 0.01 or 1%")
+
+
+def _add_gate_flags(check: argparse.ArgumentParser) -> None:
+    gate = check.add_argument_group("the gate")
+    gate.add_argument(
+        "--fail-on",
+        choices=("error", "warning", "inconclusive"),
+        default="error",
+        help="The mildest result that exits 1. Default: error.",
+    )
+    gate.add_argument("--min-runs", type=int, metavar="N", help="Exit 3 below this. Default: 1.")
+    gate.add_argument(
+        "--max-loss-rate",
+        type=_share,
+        metavar="SHARE",
+        help="Let lost and detached calls pass up to this share of all calls, as 0.01 or 1%%.",
+    )
+    gate.add_argument(
+        "--baseline",
+        metavar="FILE",
+        help="An earlier --format json report. Only what is new or worse than it fails.",
+    )
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="spanguard", description="Finds the tool spans that AI agents lose."
@@ -50,7 +81,10 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="OTLP/JSON or protobuf, gzipped or not; - is stdin.",
     )
-    check.add_argument("--format", choices=("text", "json"), default="text")
+    formats = "text", "json", "html", "junit", "github"
+    check.add_argument("--format", choices=formats, default="text")
+    check.add_argument("--all", action="store_true", help="Draw every broken trace.")
+    _add_gate_flags(check)
     check.add_argument(
         "--explain",
         action="store_true",

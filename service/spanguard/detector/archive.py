@@ -150,6 +150,14 @@ def load_related(store: TraceStateStore, key: bytes, state: TraceState) -> list[
     return loaded
 
 
+def latest_records(
+    store: TraceStateStore, key: bytes, state: TraceState, most: int
+) -> Iterator[TraceState]:
+    for number in range(state.archived, max(0, state.archived - most), -1):
+        if (name := key + _RECORD + b"%d" % number) in store.index and (record := store.get(name)):
+            yield record
+
+
 def decided_parts(
     state: TraceState, report: Report, pending: list[Finding], held: Collection[bytes]
 ) -> list[list[bytes]]:
@@ -157,7 +165,7 @@ def decided_parts(
     spans = {span.id: span for span in state.spans.values() if span.id not in state.stand_ins}
     children, roots = _children(spans), _run_roots(spans)
     runs = {verdict.span.id for verdict in report.verdicts}
-    undecided = (runs - state.counted).union(report.interdependent, report.detached)
+    undecided = (runs - state.counted.keys()).union(report.interdependent, report.detached)
     undecided.update(bytes.fromhex(finding.span_id) for finding in pending)
     # A span that is still held takes its marks from the findings that are live.
     for finding in state.raised.values():
@@ -205,8 +213,7 @@ def move_out(
         top, record = spans[part[0]], records[part[0]]
         above = {span.id: span for span in lineage(spans, top) if span is not top}
         record.spans = {span_id: spans.pop(span_id) for span_id in part}
-        record.counted = state.counted.intersection(part)
-        state.counted -= record.counted
+        record.counted = {run: state.counted.pop(run) for run in part if run in state.counted}
         state.archived += 1
         record_key = key + _RECORD + b"%d" % state.archived
         aliases = [_SPAN + span_id for span_id in part]

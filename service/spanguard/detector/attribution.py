@@ -3,7 +3,7 @@
 from collections import OrderedDict, deque
 from typing import Final
 
-from spanguard.checks.causes import CAUSE_RULES, CauseEvidence
+from spanguard.checks.causes import CAUSE_RULES, FROM_HISTORY, CauseEvidence
 from spanguard.checks.context import Report
 from spanguard.checks.rules import first_match
 from spanguard.detector import history
@@ -31,14 +31,18 @@ def _version(verdict: Verdict) -> Version:
     )
 
 
+def _faults_like(finding: Finding) -> str:
+    return f"\n{finding.kind} {finding.agent}"
+
+
 def _subject(tenant: str, origin: Origin, what: str) -> Subject:
     return tenant, origin.service, origin.environment, what
 
 
 class Attribution:
-    def __init__(self) -> None:
+    def __init__(self, partial_traces: PartialTraces) -> None:
         self.history = History()
-        self.partial_traces = PartialTraces()
+        self.partial_traces = partial_traces
         # By process: when its latest span ended, and when it lost several spans in a row.
         self.last_heard: OrderedDict[bytes, int] = OrderedDict()
         self._overflows: dict[bytes, deque[tuple[int, int]]] = {}
@@ -72,7 +76,7 @@ class Attribution:
             evidence, run = report.causes.get(finding.id), finding.run_span_id
             if evidence is None or run not in runs or finding.severity != "error":
                 continue
-            noted[run, f"\n{finding.kind} {finding.agent}"] = False
+            noted[run, _faults_like(finding)] = False
             if evidence.lacks_neighbour:
                 process = runs[run].span.origin.process
                 if process in self.last_heard:
@@ -109,13 +113,13 @@ class Attribution:
             detail = f" ({account})" if isinstance(account, str) else ""
             finding.cause = rule.outcome
             finding.cause_evidence = f"{rule.explanation[0].upper()}{rule.explanation[1:]}{detail}."
-            if account in (evidence.stopped, evidence.new_version, evidence.never_spanned):
+            if rule.id in FROM_HISTORY:
                 finding.evidence[CAUSE_SINCE] = str(since if evidence.stopped else 0)
             tools = _subject(tenant, origin, _TOOLS_OF + (finding.agent or ""))
-            if rule.outcome == UNKNOWN.name and finding.kind == LOST.name:
-                if not self.history.of(tools):
-                    finding.evidence[NO_TOOL_SPANS] = True
-                    finding.cause_evidence = "This agent has never had a tool span."
+            is_untraced = rule.id in ("no_evidence", "unlisted") and not self.history.of(tools)
+            if is_untraced and finding.kind == LOST.name:
+                finding.evidence[NO_TOOL_SPANS] = True
+                finding.cause_evidence += " This agent has never had a tool span."
 
     def _look_back(
         self, tenant: str, finding: Finding, verdict: Verdict, evidence: CauseEvidence
@@ -133,12 +137,14 @@ class Attribution:
                 for since, until in self._overflows.get(origin.process, ())
             )
         if finding.kind != LOST.name or not finding.tool:
-            faults = of(f"\n{finding.kind} {finding.agent}")
+            faults = of(_faults_like(finding))
             runs = history.among(of(_RUNS + verdict.agent), faults)
             evidence.new_version = history.began_with(runs, version)
             return 0
         versions = of(finding.tool)
         evidence.stopped = history.stopped(versions, verdict.span.start)
+        if evidence.stopped and not origin.version:
+            evidence.stopped += "; set service.version, so that a release can be ruled out"
         evidence.new_version = history.began_with(versions, version)
         evidence.never_spanned = history.never_whole(versions) if of(_ANY_TOOL) else ""
         return history.last_whole(versions)

@@ -9,8 +9,9 @@ from spanguard.checks.judge import judge
 from spanguard.detector.attribution import Attribution
 from spanguard.detector.events import Decisions
 from spanguard.detector.lookups import Sources, TraceLookups
+from spanguard.detector.partial_traces import PartialTraces
 from spanguard.detector.state import TraceState
-from spanguard.model.policy import Policy
+from spanguard.model.policy import ACCEPTED, Policy
 from spanguard.model.spans import LogEvidence, SpanSummary
 
 
@@ -35,19 +36,19 @@ def judge_all(
 ) -> Iterator[tuple[bytes, Decisions]]:
     index, sources = sources.known, sources._replace(has_arrived=traces.__contains__)
     index.learn("", shown_by(traces.samples()), ())
-    attribution = Attribution()
+    attribution = Attribution(PartialTraces())
     attribution.last_heard.update(traces.last_ends())
 
     def judged(trace_id: bytes) -> tuple[Report, Decisions, TraceLookups]:
         spans, logs = traces.read(trace_id)
         lookups = TraceLookups(sources, trace_id, "", TraceState(0, 0, 0, spans=spans))
         report = judge(spans, logs, policy, lookups, final=True, explain=explain)
-        return report, Decisions(report.verdicts, report.findings, spans=spans), lookups
+        raised = [finding for finding in report.findings if finding.severity != ACCEPTED]
+        return report, Decisions(report.verdicts, raised, spans=spans), lookups
 
     def learn(report: Report, decisions: Decisions, lookups: TraceLookups) -> None:
         attribution.learn("", report, decisions)
-        if report.verdicts:
-            attribution.partial_traces.note(report, lookups, _time_of(decisions))
+        attribution.partial_traces.note(TraceState(0, 0, 0), report, lookups, _time_of(decisions))
 
     # The ids, end to end, of the traces that depend on others, and on the baselines alone.
     dependent, toolless = bytearray(), bytearray()

@@ -7,7 +7,7 @@ from typing import Any, Final, NamedTuple
 import msgspec
 
 from spanguard.checks.index_keys import INSTRUMENTED
-from spanguard.detector import batch
+from spanguard.detector import batch, known
 from spanguard.detector.evaluator import Evaluator
 from spanguard.detector.events import Decisions, Events, SpanGroup
 from spanguard.detector.fleet.member import Member
@@ -23,7 +23,8 @@ from spanguard.detector.window import Waits, Window
 from spanguard.dialects.described import dialects_of
 from spanguard.dialects.logs import evidence_in
 from spanguard.dialects.reader import end_of, reader_for
-from spanguard.model.policy import Policy, Rule
+from spanguard.model.policy import Policy
+from spanguard.model.rules import Rule
 from spanguard.otlp.tenants import Tenant
 from spanguard.otlp.validation import ScopeSpans
 
@@ -94,6 +95,8 @@ class Detector:
             MemoryPages() if pages is None else pages,
             SeenTraceFilter(seen or bytearray(1), waits.remember, now),
             lambda key: key in self._window.traces,
+            lambda tenant: self._window.count_headless(tenant),
+            wall_clock,
         )
         self._window: Window = Window(waits, self._evaluator)
         self._waits = waits
@@ -102,14 +105,15 @@ class Detector:
         self._wall_clock = wall_clock
         self._baselines_saved_at = now
         self._layout: bytes | None = None
+        self.set_rules(policy.rules)
 
     # ---- In ----
 
     def add_spans(self, scopes: list[ScopeSpans], tenant: Tenant, ref: object, now: float) -> None:
         """`ref` comes back with the spans when they are released."""
-        attribution = self._evaluator.attribution
+        attribution, owners = self._evaluator.attribution, self.policy.owner_attributes
         for scope in scopes:
-            reader = reader_for(scope, self._described)
+            reader = reader_for(scope, self._described, owners)
             if reader.dialects and not self._from_start:
                 self._note_service(tenant.name, reader.origin.service, scope, now)
             if reader.dialects or reader.origin.process in attribution.last_heard:
@@ -141,7 +145,10 @@ class Detector:
         self._evaluator.seen.mark(trace_ids)
 
     def set_rules(self, rules: tuple[Rule, ...]) -> None:
-        self._evaluator.policy = msgspec.structs.replace(self._evaluator.policy, rules=rules)
+        """Those whose end has passed are left out, now and at each `trim`."""
+        rules = tuple(rule for rule in rules if rule.ends_at > self._wall_clock())
+        if rules != self.policy.rules:
+            self._evaluator.policy = msgspec.structs.replace(self.policy, rules=rules)
 
     # ---- Time ----
 
@@ -215,6 +222,12 @@ class Detector:
     def unsaved_size(self) -> int:
         return self._evaluator.store.unsaved_size
 
+    def look_up(self, trace_id: bytes, tenant: str) -> known.KnownTrace | None:
+        return known.look_up(self._window, trace_id + tenant.encode())
+
+    def tenants_waiting(self) -> set[str]:
+        return {suffix.decode() for suffix in {key[16:] for key in self._window.traces}}
+
     def gauges(self, now: float) -> dict[str, float]:
         window, evaluator = self._window, self._evaluator
         return {
@@ -230,6 +243,7 @@ class Detector:
     def trim(self, now: float, memory: int | None, disk: int) -> None:
         """Forget what is too old or does not fit. Without `memory`, give up half of it."""
         memory = self._evaluator.memory // 2 if memory is None else memory
+        self.set_rules(self.policy.rules)
         self._evaluator.trim(now, self._wall_clock(), memory, disk)
 
     def snapshot(self, now: float, *, complete: bool = False) -> Snapshot:

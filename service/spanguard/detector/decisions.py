@@ -9,7 +9,8 @@ from spanguard.detector.lookups import TraceLookups
 from spanguard.detector.state import TraceState
 from spanguard.model.findings import Finding
 from spanguard.model.kinds import KINDS, LATENCY, ORPHANED, PARENT_MISSING
-from spanguard.model.policy import Policy
+from spanguard.model.owners import who_has
+from spanguard.model.policy import ACCEPTED, Policy
 from spanguard.model.spans import BACKFILLED
 
 # A run that arrived together with a tool span in another trace gets to claim it first.
@@ -27,7 +28,11 @@ def decide(
     cleared: float = math.inf,
 ) -> Decisions:
     """Update the state. In a fleet, findings that fell due after `cleared` wait for the others."""
-    decisions, counted, verdicts = Decisions([]), state.counted, report.verdicts
+    decisions, counted, verdicts = (
+        Decisions([], tenant=lookups.tenant),
+        state.counted,
+        report.verdicts,
+    )
     if report.findings or state.raised or state.pending_findings:
         new = {finding.id: finding for finding in report.findings}
         old = [finding for finding in state.raised.values() if new.pop(finding.id, None) is None]
@@ -50,12 +55,16 @@ def decide(
                 decisions.next_due = min(decisions.next_due, due)
             else:
                 state.raised[finding.id] = finding
-                decisions.raised.append(finding)
+                is_shown = finding.severity != ACCEPTED
+                (decisions.raised if is_shown else decisions.accepted).append(finding)
         undecided = {finding.run_span_id for finding in decisions.pending}
         verdicts = [verdict for verdict in verdicts if verdict.span.id.hex() not in undecided]
     for verdict in verdicts:
-        if verdict.span.id not in counted:
-            counted.add(verdict.span.id)
+        before = counted.get(verdict.span.id)
+        # Only an error's coming or going changes a verdict, since messages are let go meanwhile.
+        if before is None or (before[1] == "violated") != verdict.violated:
+            counted[verdict.span.id] = verdict.agent, verdict.name, verdict.reason
+        if before is None:
             decisions.verdicts.append(verdict)
             if verdict.reason == "hop_trouble" or verdict.reason == "split":
                 decisions.held_back += ((lookups.tenant, verdict.service, _cause(lookups)),)
@@ -91,7 +100,7 @@ def _resolve(
         span = state.spans.get(bytes.fromhex(finding.span_id))
         successor = successors.get(_subject(finding))
         # What the hop has lost sight of since it decided does not undo the decision.
-        if span is None:
+        if span is None or finding.severity == ACCEPTED:
             del state.raised[finding.id]
         elif successor is not None and successor.evidence["rule"] == "hop_trouble":
             new.pop(successor.id, None)
@@ -101,17 +110,21 @@ def _resolve(
             or lookups.in_gap("claims", finding.service, span.start, span.end)
         ):
             del state.raised[finding.id]
-            by = "reclassified" if successor else _resolution(state, finding, policy)
+            is_hidden = policy.hides(who_has(finding), finding.kind, finding.tool or "")
+            by = (
+                "rule"
+                if is_hidden
+                else "reclassified"
+                if successor
+                else _resolution(state, finding)
+            )
             decisions.resolved.append((finding, by))
             if successor is not None:
                 replacing.add(successor.id)
     return replacing
 
 
-def _resolution(state: TraceState, finding: Finding, policy: Policy) -> str:
-    turned_off = policy.severity(finding.service, finding.kind, "") == "off"
-    if turned_off or policy.exempts(finding.service, finding.tool or ""):
-        return "rule"
+def _resolution(state: TraceState, finding: Finding) -> str:
     if finding.kind == ORPHANED.name and finding.run_span_id is None:
         return "reclassified"
     supplied = (span for span in state.spans.values() if span.traits & BACKFILLED)

@@ -15,6 +15,7 @@ from spanguard.detector.events import Decisions, Events
 from spanguard.detector.gaps import Gap, IngestGaps
 from spanguard.detector.index import CrossTraceIndex, scoped
 from spanguard.detector.lookups import Sources, TraceLookups
+from spanguard.detector.partial_traces import PartialTraces
 from spanguard.detector.seen import SeenTraceFilter
 from spanguard.detector.state import TraceState, tenant_in, trace_key
 from spanguard.detector.state_store import KEY_WEIGHT, Pages, TraceStateStore
@@ -40,13 +41,15 @@ class Evaluator:
         pages: Pages,
         seen: SeenTraceFilter,
         in_window: Callable[[bytes], bool],
+        unjudged: Callable[[str], int],
+        wall_clock: Callable[[], float],
     ) -> None:
         self.policy = policy
         self.events = Events()
         self.seen = seen
         self.gaps = IngestGaps(grace, remember)
         self.index = CrossTraceIndex()
-        self.attribution = Attribution()
+        self.attribution = Attribution(PartialTraces(unjudged))
         self.subscriptions = Subscriptions(self.index, self.gaps)
         self.store = store = TraceStateStore(pages, self.subscriptions)
         self.member: Member | None = None
@@ -60,6 +63,7 @@ class Evaluator:
             (remember + seen.lasts) * 1e9,
             4 * grace,
         )
+        self._wall_clock = wall_clock
         self._grace = grace
         self._remember = remember
         self._failures = 0
@@ -81,7 +85,7 @@ class Evaluator:
             report, decisions = self._evaluate(key, state, held, now)
         except Exception as error:
             self.count_failure(key, error)
-            report, decisions = Report(), _failed(state)
+            report, decisions = Report(), _failed(state, tenant_in(key))
         self.events.decisions.append(decisions)
         if len(state.spans) > MAX_SPANS:
             self.gaps.add_to_trace(state, "too_large", state.drop_older_half())
@@ -116,12 +120,13 @@ class Evaluator:
         if decisions.raised or decisions.resolved:
             decisions.spans = dict(state.spans)
         self.index.learn(tenant, report.shown, decisions.verdicts)
-        if report.verdicts and not state.surveyed:
-            state.surveyed = True
-            self.attribution.partial_traces.note(report, lookups, now)
+        if not state.surveyed:
+            self.attribution.partial_traces.note(state, report, lookups, now)
         self.attribution.learn(tenant, report, decisions)
         if decisions.raised:
             self.attribution.attribute(tenant, report, decisions, now)
+            for finding in decisions.raised:
+                finding.raised_at = self._wall_clock()
         if self.subscriptions.by_key:
             # A run that links here has been waiting to see whether this trace would come.
             if (
@@ -265,9 +270,10 @@ class Evaluator:
         return min(self._remember, now - (now if self.store.oldest is None else self.store.oldest))
 
 
-def _failed(state: TraceState) -> Decisions:
+def _failed(state: TraceState, tenant: str) -> Decisions:
     genai = [span for span in state.spans.values() if span.role != OTHER]
     runs = [span for span in genai if span.role == AGENT] or genai[:1]
     fresh = [span for span in runs if span.id not in state.counted]
-    state.counted.update(span.id for span in runs)
-    return Decisions([Verdict(s, s.origin.service, s.label, "check_failed") for s in fresh])
+    state.counted |= {span.id: (span.label, "inconclusive", "check_failed") for span in fresh}
+    verdicts = [Verdict(s, s.origin.service, s.label, "check_failed") for s in fresh]
+    return Decisions(verdicts, tenant=tenant)

@@ -32,6 +32,9 @@ class Decisions(Struct, gc=False):
     raised: list[Finding] = []
     # Each with what resolved it.
     resolved: list[tuple[Finding, str]] = []
+    # Those that a rule hides.
+    accepted: list[Finding] = []
+    tenant: str = ""
     # The absences that are still waited on, and when the first wait ends.
     pending: list[Finding] = []
     next_due: float = math.inf

@@ -26,16 +26,17 @@ class TraceState(Struct, array_like=True, gc=False):
     # The open findings, and since when each absence that is not yet a finding has been waited on.
     raised: dict[str, Finding] = {}
     pending_findings: dict[str, float] = {}
-    # The runs whose verdict has been counted.
-    counted: set[bytes] = set()
+    # The runs that have been counted, each with its agent, verdict and reason.
+    counted: dict[bytes, tuple[str, str, str]] = {}
     # Whether it has left whole. Any further span is late.
     left: bool = False
     # Its own ingest gap: runs that started up to this timestamp may lack spans.
     gap_until: int = -1
     gap_cause: str = ""
     held_back: bool = False
-    # Whether it has been counted among the traces that are partial or not.
+    # How `PartialTraces` has counted it: with its run's span, or so far without.
     surveyed: bool = False
+    is_headless: bool = False
     # Whether another replica is known to have part of the trace.
     split: bool = False
     # See `archive`: how many records there are, which are to be loaded, and the stand-ins.
@@ -55,7 +56,7 @@ class TraceState(Struct, array_like=True, gc=False):
         """Return the end of the earliest span that is kept."""
         kept = sorted(self.spans.values(), key=_end)[len(self.spans) // 2 :]
         self.spans = {span.id: span for span in kept}
-        self.counted &= self.spans.keys()
+        self.counted = {run: said for run, said in self.counted.items() if run in self.spans}
         return kept[0].end
 
 

@@ -91,6 +91,12 @@ class Window:
         # Traces are in the order in which they came, unless an old one has released its spans.
         return min((t.first for t in islice(self.traces.values(), 256) if t.held), default=now)
 
+    def count_headless(self, tenant: str) -> int:
+        """Count the GenAI traces that wait for their run's span, and have not been judged."""
+        suffix, unrooted = tenant.encode(), (t for t in self.traces.values() if not t.rooted)
+        states = (trace.state for trace in unrooted if trace.key[16:] == suffix)
+        return sum(not (state.surveyed or state.is_headless) for state in states if state)
+
     # ---- In ----
 
     def admit(self, scope: ScopeSpans, group: SpanGroup, now: float) -> None:
@@ -278,7 +284,7 @@ class Window:
         until = min(until, trace.first + waits.max_hold)
         if trace.held and (force or state.left or until <= now):
             if state.raised or report.detached or decisions.pending:
-                marks = marks_for(state.raised.values(), report.detached)
+                marks = marks_for(state.raised.values(), report.detached, state.spans)
                 self._mark_and_release(
                     trace, marks, set() if force else _to_be_marked(decisions), now
                 )

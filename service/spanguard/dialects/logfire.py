@@ -66,7 +66,7 @@ def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
     else:
         if template.startswith("Calling "):
             # `logfire.instrument` names a span so, unless it is given a template.
-            summary.name = text(attributes, "code.function") or summary.name
+            summary.name = text(attributes, "code.function").rpartition(".")[2] or summary.name
         return
     summary.traits |= ROLE_DECIDED
     if summary.role == MODEL:

@@ -17,6 +17,7 @@ from spanguard.model.spans import (
     MAX_NAME,
     MODEL,
     REMOTE_PARENT,
+    REQUEST,
     Origin,
     SpanSummary,
 )
@@ -27,6 +28,7 @@ from spanguard_proto.view_pb2 import Span
 REMOTE_FLAG = 0x200
 _REMOTENESS_KNOWN = 0x100
 _ENTRY_KINDS = (trace_pb2.Span.SPAN_KIND_SERVER, trace_pb2.Span.SPAN_KIND_CONSUMER)
+_INTERNAL = trace_pb2.Span.SPAN_KIND_INTERNAL
 _ERROR = trace_pb2.Status.STATUS_CODE_ERROR
 _NO_PARENT = bytes(8)
 _MAX_LINKS = 128
@@ -54,9 +56,12 @@ class SpanReader(Struct, frozen=True, gc=False):
 _origin_cached = lru_cache(maxsize=2048)(origin_of)
 
 
-def reader_for(scope: ScopeSpans, described: tuple[Dialect, ...] = ()) -> SpanReader:
+def reader_for(
+    scope: ScopeSpans, described: tuple[Dialect, ...] = (), owners: tuple[str, ...] = ()
+) -> SpanReader:
     envelope = scope.envelope
-    origin = (_origin_cached if envelope.is_small else origin_of)(envelope.resource, envelope.scope)
+    read_origin = _origin_cached if envelope.is_small else origin_of
+    origin = read_origin(envelope.resource, envelope.scope, owners)
     dialects = known() if scope.odd else shown_by(scope.keys, origin.scope)
     if described:
         shown = tuple(d for d in described if scope.odd or d.markers[0] in scope.keys)
@@ -96,6 +101,8 @@ def read_span(raw: bytes, origin: Origin, dialects: tuple[Dialect, ...]) -> Span
         # An SDK that predates the flags still says that a server span starts a process's part.
         if flags & REMOTE_FLAG or (not flags & _REMOTENESS_KNOWN and span.kind in _ENTRY_KINDS):
             summary.traits = REMOTE_PARENT
+    if span.kind > _INTERNAL:
+        summary.traits |= REQUEST
     if span.status.code == _ERROR:
         summary.traits |= FAILED
     if span.dropped_attributes_count:

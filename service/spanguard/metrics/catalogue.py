@@ -3,7 +3,8 @@
 from typing import Final, Literal, NamedTuple
 
 PREFIX: Final = "spanguard_"
-AGENT: Final = ("service_name", "agent")
+# In the order of `Who`. The labels of `--owner-attributes` follow them.
+AGENT: Final = ("service_name", "agent", "environment", "namespace", "tenant")
 
 
 class Metric(NamedTuple):
@@ -39,6 +40,27 @@ INTEGRITY: Final = (
     ),
     _counter("missing_calls_resolved", AGENT, "Those of them that were closed since."),
     _gauge(
+        "recent_calls_resolved",
+        (*AGENT, "window"),
+        "How many of the missing calls that were raised within the window have been closed.",
+    ),
+    _counter("findings_accepted", AGENT, "Findings that a mute or a severity of `off` has hidden."),
+    _counter(
+        "version_runs",
+        (*AGENT, "service_version", "damaged"),
+        "Runs of an agent's 8 latest versions, by whether they have an error or lack spans.",
+    ),
+    _counter(
+        "version_calls",
+        (*AGENT, "service_version", "outcome"),
+        "Their calls that were `matched`, or raised as `missing`.",
+    ),
+    _gauge(
+        "version_since_timestamp_seconds",
+        (*AGENT, "service_version"),
+        "When the version's first run was judged.",
+    ),
+    _gauge(
         "missing_call_sample",
         (*AGENT, "call_ids"),
         "How many ids the label holds: up to 5 open missing calls of the last 6 hours, chosen "
@@ -46,7 +68,7 @@ INTEGRITY: Final = (
     ),
     _gauge(
         "missing_call_fault",
-        (*AGENT, "kind", "cause", "fixed_by", "tool", "service_version"),
+        (*AGENT, "kind", "cause", "fixed_by", "tool", "service_version", "filters"),
         "The commonest fault among an agent's last 20 open missing calls of the last 6 hours, and "
         "how many have it. Absent when there are none.",
     ),
@@ -131,6 +153,7 @@ HEALTH: Final = (
     _counter(
         "findings_unstored", ("reason",), "Findings counted but not stored: `sampled` or `flood`."
     ),
+    _gauge("rules_loaded", (), "0 if the settings file was changed, and rejected."),
     _gauge("store_up", (), "Whether the findings store can be written."),
     _gauge("store_backlog_bytes", (), "Findings in the spool that wait for the store."),
     _gauge("build_info", ("version", "mode"), "Always 1."),

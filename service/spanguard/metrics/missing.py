@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from typing import Final, NamedTuple
+from urllib.parse import urlencode
 
 from msgspec import Struct
 
 from spanguard.model.causes import NO_TOOL_SPANS, SPLIT_ROUTING, UNKNOWN, advice
-from spanguard.model.findings import Finding
-from spanguard.model.kinds import DETACHED, LOST, MODEL_LOST, ORPHANED
+from spanguard.model.findings import Finding, is_missing_call
+from spanguard.model.owners import NONE
 
 SAMPLE_SIZE: Final = 5
 MAX_ID_LENGTH: Final = 96
@@ -27,16 +28,15 @@ def _plain(text: str) -> str:
     return _NOT_PLAIN.sub("?", text[:MAX_ID_LENGTH])
 
 
-def is_missing_call(finding: Finding) -> bool:
-    """Whether a finding is an error about a call whose span is not under its run."""
-    # Neither a pipeline that splits traces nor an agent that traces no tools is an agent's page.
+def _filters(finding: Finding) -> str:
+    names = "service", "agent", "environment", "namespace", "tenant", "kind", "tool"
+    return urlencode({name: getattr(finding, name) or NONE for name in (*names, "service_version")})
+
+
+def can_page(finding: Finding) -> bool:
+    """A pipeline that splits traces, and an agent that traces no tools, get a ticket instead."""
     is_ticket = finding.cause == SPLIT_ROUTING.name or NO_TOOL_SPANS in finding.evidence
-    if finding.severity != "error" or is_ticket:
-        return False
-    # With content off no call is declared, so a detached span is reported from its own side.
-    if finding.kind == ORPHANED.name:
-        return bool(finding.evidence["rule"] == "coincides_with_turn")
-    return finding.kind in (LOST.name, DETACHED.name, MODEL_LOST.name)
+    return is_missing_call(finding) and not is_ticket
 
 
 class Fault(NamedTuple):
@@ -45,6 +45,8 @@ class Fault(NamedTuple):
     fixed_by: str
     tool: str
     service_version: str
+    # The query that lists its findings.
+    filters: str
 
 
 class Sample(Struct):
@@ -60,7 +62,7 @@ class Sample(Struct):
     def add(self, finding: Finding, wall_time: float) -> None:
         cause = advice(finding.kind, finding.cause)
         tool, version = (_plain(text or "") for text in (finding.tool, finding.service_version))
-        fault = Fault(finding.kind, cause.name, cause.fixed_by, tool, version)
+        fault = Fault(finding.kind, cause.name, cause.fixed_by, tool, version, _filters(finding))
         self.faults[finding.id] = fault, wall_time
         if len(self.faults) > _KEPT:
             del self.faults[next(iter(self.faults))]
@@ -80,10 +82,12 @@ class Sample(Struct):
         counts = Counter(known.get(fault, fault) for fault in reversed(recent))
         return counts.most_common(1)[0] if counts else None
 
-    def call_ids(self, wall_time: float) -> list[str]:
-        """Return the ids to expose now, refreshing the choice if that is due."""
+    def refresh(self, wall_time: float) -> None:
+        """Choose the ids to expose anew, if that is due."""
         oldest = wall_time - RECENT_SECONDS
         self.recent = {key: entry for key, entry in self.recent.items() if entry[1] > oldest}
         if self.recent and abs(wall_time - self.refreshed_at) >= REFRESH_SECONDS:
             self.shown, self.refreshed_at = list(self.recent)[-SAMPLE_SIZE:], wall_time
+
+    def shown_ids(self) -> list[str]:
         return [self.recent[key][0] for key in self.shown if key in self.recent]

@@ -5,9 +5,12 @@ from typing import Any, Final, NamedTuple
 
 from msgspec import Struct
 
+from spanguard.model.kinds import DETACHED, LOST, MODEL_LOST, ORPHANED
 from spanguard.model.spans import Origin, SpanSummary
 
 RESOLUTIONS: Final = ("late_span", "reclassified", "backfill", "rule")
+# Any replica may resolve a finding in these ways, so the store says which one counts it.
+COUNTED_BY_STORE: Final = ("backfill", "rule")
 
 
 class Finding(Struct, gc=False):
@@ -36,10 +39,24 @@ class Finding(Struct, gc=False):
     # Why it happened, and how that is known. Every error has them, once it is raised.
     cause: str | None = None
     cause_evidence: str | None = None
+    # The values of `--owner-attributes`, by label.
+    owner: dict[str, str] = {}
+    # When a hop raised it, in seconds since the epoch.
+    raised_at: float = 0.0
 
     @property
     def gap(self) -> tuple[int, int]:
         return gap_in(self.evidence)
+
+
+def is_missing_call(finding: Finding) -> bool:
+    """Whether a finding is an error about a call whose span is not under its run."""
+    if finding.severity != "error":
+        return False
+    # With content off no call is declared, so a detached span is reported from its own side.
+    if finding.kind == ORPHANED.name:
+        return bool(finding.evidence["rule"] == "coincides_with_turn")
+    return finding.kind in (LOST.name, DETACHED.name, MODEL_LOST.name)
 
 
 def gap_in(evidence: dict[str, Any]) -> tuple[int, int]:
@@ -79,6 +96,7 @@ class Verdict(Struct, gc=False):
     detached: int = 0
     unconfirmed: int = 0
     exempt: int = 0
+    accepted: int = 0
     turns: int = 0
     covered_turns: int = 0
     uncovered_turns: int = 0
@@ -89,7 +107,9 @@ class Verdict(Struct, gc=False):
     spanned: Collection[str] = ()
     # Its first model span, if it has one.
     model: SpanSummary | None = None
+    # If it has lost spans: the nanoseconds and tokens that no span accounts for.
     unaccounted: int = 0
+    unaccounted_tokens: int = 0
     # Whether the run visibly used no tool, which makes its duration a sample for the baseline.
     toolless: bool = False
     # Only if the detector was asked to explain.

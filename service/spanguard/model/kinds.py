@@ -181,4 +181,4 @@ KINDS: Final = {
     )
 }
 
-OUTCOMES: Final = ("matched", "lost", "detached", "unconfirmed", "exempt")
+OUTCOMES: Final = ("matched", "lost", "detached", "unconfirmed", "exempt", "accepted")

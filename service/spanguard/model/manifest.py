@@ -2,21 +2,21 @@
 
     1;t,SPAN_ID,PARENT_ID,START,END,TOOL,CALL_ID;m,SPAN_ID,,START,END,,;.
 
-docs/manifest.md defines the format.
+docs/causes.md defines the format.
 """
 
 from typing import Final, NamedTuple
 from urllib.parse import unquote
 
 from spanguard.model.names import declared_name
-from spanguard.model.spans import MAX_NAME, MODEL, OTHER, TOOL
+from spanguard.model.spans import AGENT, MAX_NAME, MODEL, OTHER, TOOL
 
 KEY: Final = "spanguard.manifest"
 VERSION: Final = "1"
 MAX_ENTRIES: Final = 1000
 # What ends a manifest that lists everything, and one that has reached the bound.
 COMPLETE, FULL = ".", "+"
-LETTERS: Final = {TOOL: "t", MODEL: "m", OTHER: "p"}
+LETTERS: Final = {TOOL: "t", MODEL: "m", AGENT: "a", OTHER: "p"}
 _ROLES: Final = {letter: role for role, letter in LETTERS.items()}
 
 

@@ -1,27 +1,18 @@
 """What users can tune about the checks."""
 
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Final, Literal
 
 from msgspec import Struct
 
-from spanguard.model.kinds import KINDS
+from spanguard.model.kinds import DETACHED, KINDS, LOST, ORPHANED, UNCONFIRMED
+from spanguard.model.owners import Who
+from spanguard.model.rules import Rule
 
 MS = 1_000_000
-
-
-class Rule(Struct, frozen=True, forbid_unknown_fields=True):
-    """Exemptions and severities for the services that match a pattern."""
-
-    service: str = "*"
-    exempt_tools: tuple[str, ...] = ()
-    severity: dict[str, Literal["error", "warning", "info", "off"] | bool] = {}
-
-    def __post_init__(self) -> None:
-        if any(value is True for value in self.severity.values()):
-            raise ValueError("a severity is error, warning, info or off")
-        if unknown := sorted(self.severity.keys() - KINDS.keys()):
-            raise ValueError(f"unknown kind {unknown[0]!r}; the kinds are {', '.join(KINDS)}")
+# In place of the severity of a finding that a rule hides. It is counted, and never shown.
+ACCEPTED: Final = "accepted"
+_EXEMPTED: Final = (LOST.name, DETACHED.name, ORPHANED.name, UNCONFIRMED.name)
 
 
 class Description(Struct, frozen=True, forbid_unknown_fields=True):
@@ -50,18 +41,28 @@ class Policy(Struct, frozen=True):
     baseline_decides: bool = False
     rules: tuple[Rule, ...] = ()
     dialects: tuple[Description, ...] = ()
+    # Resource attributes that say who owns a service.
+    owner_attributes: tuple[str, ...] = ()
 
-    def exempts(self, service: str, tool: str) -> bool:
+    def exempts(self, who: Who, tool: str) -> bool:
         return any(
-            fnmatchcase(service, rule.service) and fnmatchcase(tool, pattern)
+            fnmatchcase(tool, pattern) and rule.applies(who, LOST.name, tool)
             for rule in self.rules
             for pattern in rule.exempt_tools
         )
 
-    def severity(self, service: str, kind: str, default: str) -> str:
-        """Return the severity, or "off". The last rule that speaks wins."""
-        for rule in reversed(self.rules):
-            if kind in rule.severity and fnmatchcase(service, rule.service):
-                # YAML reads a bare `off` as false.
-                return str(rule.severity[kind] or "off")
-        return default
+    def severity(self, who: Who, kind: str, tool: str = "", default: str = "") -> str:
+        """Return the severity, `ACCEPTED` or "off". A mute wins, and else the last rule."""
+        severity = default or KINDS[kind].severity
+        for rule in self.rules:
+            if rule.is_mute and rule.applies(who, kind, tool):
+                return ACCEPTED
+            if kind in rule.severity and rule.applies(who, kind, tool):
+                # YAML reads a bare `off` as false. A rule raises nothing that is in doubt.
+                chosen = str(rule.severity[kind] or "off")
+                severity = default if default and chosen != "off" else chosen
+        return ACCEPTED if severity == "off" and KINDS[kind].severity == "error" else severity
+
+    def hides(self, who: Who, kind: str, tool: str) -> bool:
+        is_exempt = kind in _EXEMPTED and self.exempts(who, tool)
+        return is_exempt or self.severity(who, kind, tool) in (ACCEPTED, "off")

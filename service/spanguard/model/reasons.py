@@ -25,6 +25,7 @@ REASONS: Final = {
     "calling, or declare each call with `spanguard.sdk`.",
     "warning": "A warning says that a span is missing, misplaced or mistimed. See the run's "
     "findings.",
+    "accepted": "A rule hides a fault in the run. Mend the fault before the rule ends.",
     "sampling": "Sample whole traces: their spans carry different `ot=th` thresholds.",
     "hop_trouble": "The hop may itself have missed spans of the run. Its log and "
     "`spanguard_held_back_total` say why.",

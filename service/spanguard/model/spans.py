@@ -39,6 +39,7 @@ CACHES_CALLS: Final = 524288  # Its framework answers a repeated call from a cac
 RESULT: Final = 1 << 20  # It only records that the result of `call_id` came back.
 WRAPS_MODEL: Final = 1 << 21  # It stands for a turn, and the model call has its own span inside.
 ABSENT: Final = 1 << 22  # It stands in for a span that a manifest lists and that never came.
+REQUEST: Final = 1 << 23  # Its kind is client, server, producer or consumer.
 
 # How a call was answered, from most to least like a tool having run.
 ORDINARY: Final = 0
@@ -59,6 +60,8 @@ class Origin(Struct, frozen=True, array_like=True, gc=False):
     instance: str = ""
     scope: str = ""
     scope_version: str = ""
+    # See `owners.owner_text`.
+    owner: str = ""
 
 
 class Call(Struct, array_like=True, gc=False):

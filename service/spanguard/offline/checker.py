@@ -52,7 +52,7 @@ class BatchChecker:
             self.spans += request.count
             seen: dict[tuple[bytes, bytes], SpanSummary] = {}
             for scope in request.scopes:
-                reader = reader_for(scope, self._described)
+                reader = reader_for(scope, self._described, self.detector.policy.owner_attributes)
                 self.scopes[reader.origin.service, reader.origin.scope] += len(scope.spans)
                 for raw, place in zip(scope.spans, scope.places, strict=True):
                     span = reader.read(raw)

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Final, NamedTuple
 
-from spanguard.model.causes import advice
+from spanguard.model.causes import UNKNOWN, advice
 from spanguard.model.findings import Finding, Verdict
 from spanguard.model.kinds import DETACHED, LOST, MODEL_LOST
 from spanguard.model.spans import OTHER, SpanSummary
+from spanguard.model.text import duration, printable
 
 by_start: Final = attrgetter("start", "id")
 _BAR: Final = 28
@@ -18,23 +19,12 @@ _STATES: Final = {LOST.name: "lost", MODEL_LOST.name: "lost", DETACHED.name: "de
 _COLOURS: Final = {"error": "31", "warning": "33", "info": "2"}
 
 
-def printable(text: str) -> str:
-    """Escape whatever a terminal would act on."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
 class _Row(NamedTuple):
     label: str
     start: int
     end: int
     findings: Sequence[Finding]
     missing: bool = False
-
-
-def _duration(nanoseconds: int) -> str:
-    return f"{nanoseconds / 1e6:.0f} ms" if nanoseconds < 10**10 else f"{nanoseconds / 1e9:.0f} s"
 
 
 def _rows(spans: dict[bytes, SpanSummary], findings: Sequence[Finding]) -> Iterator[_Row]:
@@ -108,7 +98,7 @@ def draw(
         bar = (" " * left + ("░" if row.missing else "█") * size).ljust(_BAR)
         label = printable(row.label)
         label = label if len(label) <= width else label[: width - 1] + "…"
-        line = f"  {label:<{width}}  {bar} {_duration(row.end - row.start):>8}"
+        line = f"  {label:<{width}}  {bar} {duration(row.end - row.start):>8}"
         if row.findings:
             kinds = ", ".join(sorted({finding.kind for finding in row.findings}))
             line = painted(f"{line}  ← {kinds}", min(row.findings, key=_rank).severity)
@@ -119,7 +109,8 @@ def draw(
         lines.append(f"  {heading}: {printable(finding.message + call)}")
     for cause, evidence in {advice(f.kind, f.cause): f.cause_evidence for f in findings}.items():
         if cause.name:
-            lines.append(f"  cause {cause.name}: {printable(evidence or '')}")
+            if cause.name != UNKNOWN.name or cause is UNKNOWN:
+                lines.append(f"  cause {cause.name}: {printable(evidence or '')}")
             lines.append(f"  fix{cause.fixed_by and f' in the {cause.fixed_by}'}: {cause.fix}")
     return "\n".join(lines)
 

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from spanguard.model.findings import Finding
-    from spanguard.model.policy import Policy, Rule
+    from spanguard.model.policy import Policy
+    from spanguard.model.rules import Rule
     from spanguard.sdk.errors import AgentSpanInvariantError, ToolSpanLossError
     from spanguard.sdk.manifest import ManifestProcessor
     from spanguard.sdk.processor import SpanguardProcessor
@@ -33,7 +34,7 @@ _MODULES = {
     "ManifestProcessor": "sdk.manifest",
     "Policy": "model.policy",
     "Recording": "sdk.recording",
-    "Rule": "model.policy",
+    "Rule": "model.rules",
     "SpanguardProcessor": "sdk.processor",
     "ToolSpanLossError": "sdk.errors",
     "agent_run": "sdk.run",

@@ -1,19 +1,24 @@
 """Notes each model and tool span, as it ends, on an ancestor that is still open."""
 
+from collections.abc import Iterable
+from itertools import islice
 from typing import Any, Final
+from weakref import ref
 
 from msgspec import Struct
 from opentelemetry.context import Context
-from opentelemetry.sdk.trace import Span, SpanProcessor
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from spanguard.model.manifest import COMPLETE, FULL, KEY, LETTERS, MAX_ENTRIES, VERSION
 from spanguard.model.policy import Policy
-from spanguard.model.spans import AGENT, MODEL, OTHER
+from spanguard.model.spans import AGENT, MODEL, STEP
 from spanguard.sdk.roles import Roles
+from spanguard.sdk.spans import log
 
 # Spans that are never ended would otherwise leak.
 MAX_OPEN: Final = 65_536
 _MAX_DEPTH: Final = 64
+_MAX_CROWDED: Final = 1024
 _MAX_SEARCHED: Final = 256
 
 
@@ -34,29 +39,40 @@ class ManifestProcessor(SpanProcessor):
 
     def __init__(self, policy: Policy | None = None) -> None:
         self._roles = Roles(policy or Policy())
-        self._open: dict[int, Span] = {}
+        self._open: dict[int, ref[Span]] = {}
         # For each open span with a listed span below it, the manifest that lists its children.
         self._manifests: dict[int, _Manifest] = {}
         # The SDK does not tell its limits, so each is learnt from the first write that nears it:
         # how many attributes leave room for one more, and how long a value may be.
         self._known_room, self._max_count = -1, 2**31
         self._known_length, self._max_length = 0, 2**31
+        # The names of spans that turned out to need the manifest's place for their own attributes.
+        self._crowded: set[str] = set()
 
     def on_start(self, span: Any, parent_context: Context | None = None) -> None:
         if len(self._open) >= MAX_OPEN:
             self._open, self._manifests = {}, {}
-        self._open[span.context.span_id] = span
+        self._open[span.context.span_id] = ref(span)
 
-    def on_end(self, span: Any) -> None:
+    def on_end(self, span: ReadableSpan) -> None:
+        try:
+            self._note(span)
+        except Exception as fault:
+            log.debug("could not note a span in its manifest: %s", type(fault).__name__)
+
+    def _note(self, span: Any) -> None:
         own = (context := span.context).span_id
         self._open.pop(own, None)
         if (below := self._manifests.pop(own, None)) is not None and below.span_id == own:
             below.span = None
+            if span.dropped_attributes and len(self._crowded) < _MAX_CROWDED:
+                self._crowded.add(span.name)
         if (parent := span.parent) is None:
             return
         role, names = self._roles.of(span)
-        # A plain span is listed so that a filter may remove it from above the others.
-        if role < MODEL and (role != OTHER or below is None):
+        # Above the others, a plain span is listed so that a filter may remove it, and an agent's
+        # so that it cannot vanish together with its own manifest.
+        if role < MODEL and (role == STEP or below is None):
             return
         manifest = self._manifests.get(parent_id := parent.span_id)
         if manifest is None or manifest.span is None:
@@ -85,7 +101,8 @@ class ManifestProcessor(SpanProcessor):
         """Return the manifest for a span's children, and note it on each span up to the root."""
         if context.is_remote or depth > _MAX_DEPTH:
             return None
-        span: Any = self._open.get(context.span_id) or self._oldest_open(context.trace_id)
+        found_open = self._open.get(context.span_id)
+        span: Any = (found_open and found_open()) or self._oldest_open(context.trace_id)
         if span is None:
             return None
         own, parent = span.context.span_id, span.parent
@@ -95,7 +112,7 @@ class ManifestProcessor(SpanProcessor):
         is_top = parent is None or own != context.span_id
         found = None if is_top else self._find(parent, depth + 1)
         if found is None or self._roles.of(span)[0] == AGENT:
-            carrier = span if self._make_room(span) else None
+            carrier = span if span.name not in self._crowded and self._make_room(span) else None
             found = _Manifest(carrier, own, span.start_time, [f"{VERSION};"])
             # Two threads may get here at once, and only the first one's is kept.
             return self._manifests.setdefault(own, found)
@@ -104,8 +121,9 @@ class ManifestProcessor(SpanProcessor):
 
     def _oldest_open(self, trace_id: int) -> Span | None:
         """Stand in for a parent that has ended before its child."""
-        latest: list[Any] = list(self._open.values())[-_MAX_SEARCHED:]
-        return next((span for span in latest if span.context.trace_id == trace_id), None)
+        latest = list(islice(reversed(self._open.values()), _MAX_SEARCHED))
+        spans: Iterable[Any] = filter(None, (span() for span in reversed(latest)))
+        return next((span for span in spans if span.context.trace_id == trace_id), None)
 
     def _make_room(self, span: Span) -> bool:
         """Return whether the span has room for one more attribute."""

@@ -15,7 +15,7 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from spanguard.model.findings import Finding
 from spanguard.model.policy import Policy
-from spanguard.offline.tree import printable
+from spanguard.model.text import printable
 from spanguard.sdk.capture import as_request, key_of
 from spanguard.sdk.checker import InProcessChecker
 from spanguard.sdk.spans import log

@@ -37,7 +37,7 @@ _PLAIN: Final = OTHER, ","
 
 @lru_cache(maxsize=1024)
 def _tool_field(name: str) -> str:
-    return quote(declared_name(name[:MAX_NAME])) + ","
+    return quote(declared_name(name[:MAX_NAME]), errors="replace") + ","
 
 
 def _key_of(attributes: Mapping[str, Any], word: str, value: str) -> str:
@@ -73,7 +73,9 @@ class Roles:
             return sort.fields
         tool = _tool_field(str(attributes.get(sort.tool_key))) if sort.tool_key else sort.fields[1]
         call_id = str(attributes.get(sort.call_id_key, ""))[:MAX_NAME]
-        return TOOL, tool + (call_id if call_id.isidentifier() else quote(call_id))
+        return TOOL, tool + (
+            call_id if call_id.isidentifier() else quote(call_id, errors="replace")
+        )
 
     def _read(self, span: ReadableSpan, attributes: dict[str, Any]) -> _Sort:
         try:
@@ -86,7 +88,7 @@ class Roles:
         tool = read.label if read.role == TOOL else ""
         # A name that the span's own name gives needs no looking up.
         tool_key = "" if span.name.endswith(f" {tool}") else _key_of(attributes, "name", tool)
-        keys = tool_key, _key_of(attributes, "id", read.call_id)
+        keys = tool_key, _key_of(attributes, "id", read.call_id) or "gen_ai.tool.call.id"
         sort = _Sort(kinds, (read.role, _tool_field(tool)), *keys)
         if len(self._sorts) >= _MAX_NAMES:
             self._sorts.clear()

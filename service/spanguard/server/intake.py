@@ -110,6 +110,7 @@ class HopIntake:
         if not isinstance(refusal, Refusal):
             refusal = Unavailable(f"an internal error occurred ({type(error).__name__})")
         pipeline.counts[f"refused/{refusal.reason}"] += 1
+        pipeline.refused_at[refusal.reason] = time.time()
         # A stop is in the gap of its downtime. A slow sender retries, unless it is a mirror.
         excused = ("shutdown",) if pipeline.observing else ("shutdown", "slow_client")
         ours = isinstance(refusal, Unavailable | TooLarge) and refusal.reason not in excused

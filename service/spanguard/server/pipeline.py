@@ -64,6 +64,9 @@ class Pipeline:
         self.observing = settings.mode == "observe"
         self.budget = budget = Budget(settings.memory_limit, settings.disk_limit)
         self.routes = Routes()
+        # When senders were last refused, by reason, and whether the latest rules could be read.
+        self.refused_at: dict[str, float] = {}
+        self.rules_loaded = True
         self.tally = state.restore(stored, Tally(settings.max_agents), self.routes)
         self.counts = self.tally.counts
         self.journal = Journal(spool, budget.journal, self.counts)

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Callable
 
-from spanguard.detector import Detector
+from spanguard.server.pipeline import Pipeline
 from spanguard.settings.catalogue import Settings
 from spanguard.settings.load import SettingError
 
@@ -12,10 +12,10 @@ _log = logging.getLogger(__name__)
 
 
 class RuleWatcher:
-    def __init__(self, path: str, load: Callable[[], Settings], detector: Detector) -> None:
+    def __init__(self, path: str, load: Callable[[], Settings], pipeline: Pipeline) -> None:
         self._path = path
         self._load = load
-        self._detector = detector
+        self._pipeline = pipeline
         self._loaded = self._seen = self._signature()
 
     def _signature(self) -> tuple[int, int, int] | None:
@@ -37,8 +37,10 @@ class RuleWatcher:
             rules = self._load().rules
         except SettingError as error:
             _log.error("the rules in use are kept: %s", error)
+            self._pipeline.rules_loaded = False
             return
-        self._detector.set_rules(rules)
+        self._pipeline.rules_loaded = True
+        self._pipeline.detector.set_rules(rules)
         _log.info(
             "loaded %d rule(s) from %s; other settings need a restart", len(rules), self._path
         )

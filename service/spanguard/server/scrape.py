@@ -2,21 +2,24 @@
 
 import time
 
-from msgspec import structs
+import msgspec
 
+from spanguard.metrics.counts import AgentCounts
 from spanguard.metrics.exposition import Scrape
-from spanguard.model.kinds import KINDS
-from spanguard.model.policy import Policy
+from spanguard.model.policy import ACCEPTED, Policy
 from spanguard.server.engine import Engine
 
 _A_YEAR = 365 * 86400.0
 
 
-def _regraded(policy: Policy, service: str) -> dict[str, int]:
-    """The series that the rules add, so that they start at zero too."""
-    named = {kind for rule in policy.rules for kind in rule.severity}
-    graded = ((kind, policy.severity(service, kind, KINDS[kind].severity)) for kind in named)
-    return {f"{kind}/{severity}": 0 for kind, severity in graded if severity != "off"}
+def _copy(counts: AgentCounts, policy: Policy, wall_time: float) -> AgentCounts:
+    """Copy an agent for another thread, and start the series that rules add at zero."""
+    counts.sample.refresh(wall_time)
+    copied = msgspec.msgpack.decode(msgspec.msgpack.encode(counts), type=AgentCounts)
+    for kind in {kind for rule in policy.rules for kind in rule.severity}:
+        if (severity := policy.severity(counts.who, kind)) not in ("off", ACCEPTED):
+            copied.findings.setdefault(f"{kind}/{severity}", 0)
+    return copied
 
 
 def scrape_values(engine: Engine, *, store_up: bool) -> Scrape:
@@ -40,20 +43,13 @@ def scrape_values(engine: Engine, *, store_up: bool) -> Scrape:
         "outage_capacity_seconds": min(_A_YEAR, free / max(limiter.rate, 1.0)),
         "memory_limit_bytes": pipeline.budget.memory,
         "spool_writable": engine.writable,
+        "rules_loaded": pipeline.rules_loaded,
         "store_up": store_up,
         "store_backlog_bytes": pipeline.journal.size,
     }
+    wall_time, mode = time.time(), "observe" if pipeline.observing else "forward"
     agents = [
-        structs.replace(
-            counts,
-            runs=dict(counts.runs),
-            findings=_regraded(pipeline.detector.policy, counts.service) | counts.findings,
-            resolved=dict(counts.resolved),
-            exemplars=dict(counts.exemplars),
-        )
-        for counts in tally.agents.values()
+        _copy(counts, pipeline.detector.policy, wall_time) for counts in tally.agents.values()
     ]
-    mode = "observe" if pipeline.observing else "forward"
     labelled = dict(tally.held_back), dict(tally.unrecognised)
-    recent = tally.samples(time.time()), tally.faults(time.time())
-    return Scrape(mode, tally.counts.copy(), gauges, agents, *recent, *labelled)
+    return Scrape(mode, tally.counts.copy(), gauges, agents, wall_time, *labelled)

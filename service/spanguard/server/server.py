@@ -164,7 +164,7 @@ class Server:
         if self._config is None:
             loop.add_signal_handler(signals.SIGHUP, _log.info, "there is no --config to reload")
         else:
-            rules = RuleWatcher(*self._config, pipeline.detector)
+            rules = RuleWatcher(*self._config, pipeline)
             loop.add_signal_handler(signals.SIGHUP, rules.reload)
         stack.callback(loop.create_task(self._watch(rules)).cancel)
         return engine

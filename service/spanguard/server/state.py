@@ -3,8 +3,10 @@
 import msgspec
 from msgspec import Struct
 
-from spanguard.metrics.tally import AgentCounts, Tally
+from spanguard.metrics.counts import AgentCounts
+from spanguard.metrics.tally import Tally
 from spanguard.model.names import declared_name
+from spanguard.model.owners import Who
 from spanguard.otlp.tenants import Headers
 from spanguard.server.routes import Routes, Sender
 
@@ -39,18 +41,23 @@ def restore(stored: dict[bytes, bytes], tally: Tally, routes: Routes) -> Tally:
             counts = _decode(value, type=AgentCounts)
             # 0.1.0 took free text for an agent's name. Such a series is deleted.
             if declared_name(counts.agent) == counts.agent.strip():
-                tally.agents[counts.service, counts.agent] = counts
+                tally.agents[counts.who] = counts
             else:
-                tally.unsaved.add((counts.service, counts.agent))
+                tally.unsaved.add(counts.who)
         elif key.startswith(_ROUTE):
             sender = _decode(key.removeprefix(_ROUTE), type=Sender)
             routes.headers[sender] = _decode(value, type=Headers)
     return tally
 
 
+def _key_of(who: Who) -> bytes:
+    """An agent that has only a service and a name keeps the key that 0.1.0 gave it."""
+    return _AGENT + _encode(who if any(who[2:]) else who[:2])
+
+
 def changes(hop: HopState, tally: Tally, routes: Routes) -> dict[bytes, bytes | None]:
     """Return what is unsaved; None for a key that is gone."""
     changed: dict[bytes, object] = {_HOP: hop}
-    changed |= {_AGENT + _encode(labels): tally.agents.get(labels) for labels in tally.unsaved}
+    changed |= {_key_of(who): tally.agents.get(who) for who in tally.unsaved}
     changed |= {_ROUTE + _encode(sender): routes.headers.get(sender) for sender in routes.unsaved}
     return {key: None if value is None else _encode(value) for key, value in changed.items()}

@@ -12,13 +12,12 @@ from typing import TYPE_CHECKING, Final, TypeVar
 
 from msgspec.structs import asdict
 
-from spanguard.metrics.tally import AgentCounts
 from spanguard.model.findings import Finding
-from spanguard.model.kinds import DETACHED, LOST, OUTCOMES
+from spanguard.model.policy import Policy
 from spanguard.server.engine import Engine
 from spanguard.settings.catalogue import Settings
 from spanguard.store.location import Location, postgres_url
-from spanguard.store.records import SECOND, FindingRecord, Limits, StoreError, Totals
+from spanguard.store.records import SECOND, Limits, ResolvedFinding, StoreError, Totals
 
 if TYPE_CHECKING:
     from spanguard.store.findings import Store
@@ -36,9 +35,8 @@ _SLOW: Final = f"it has not answered for {TIMEOUT:g} s"
 # Keys in the hop's counters, which are committed with the rest of its state. The replica's id
 # lasts as long as the counters that the store knows under it.
 _REPLICA: Final = "store/replica"
-# The last batch of backfilled findings that is counted. Spools of 0.1.0 have it under this key.
+# The last batch of resolved findings that is counted. Spools of 0.1.0 have it under this key.
 _COUNTED: Final = "store/credited"
-_MISSING: Final = (f"{LOST.name}/", f"{DETACHED.name}/")
 _log = logging.getLogger(__name__)
 
 
@@ -62,14 +60,6 @@ def in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
     return future
 
 
-def _counts(agent: AgentCounts) -> dict[str, float]:
-    counts: dict[str, float] = {f"runs/{key}": number for key, number in agent.runs.items()}
-    for name in (*OUTCOMES, "covered_turns", "uncovered_turns", "unaccounted", "last_run", "since"):
-        counts[name] = getattr(agent, name)
-    counts["resolved"] = sum(n for key, n in agent.resolved.items() if key.startswith(_MISSING))
-    return {name: value for name, value in counts.items() if value}
-
-
 class StoreWriter:
     def __init__(self, engine: Engine, settings: Settings, file: Path) -> None:
         pipeline = engine.pipeline
@@ -90,6 +80,8 @@ class StoreWriter:
         # The counters as the store last took them, or as they were at the start.
         self.recorded = self.totals()
         self._counted = counts[_COUNTED]
+        # The policy whose rules have closed all that they hide.
+        self._applied: Policy | None = None
         self._readers = asyncio.Semaphore(_READERS)
 
     @property
@@ -125,7 +117,7 @@ class StoreWriter:
 
     def totals(self) -> Totals:
         agents = self._engine.pipeline.tally.agents
-        return {labels: _counts(agent) for labels, agent in agents.items()}
+        return {who: agent.totals() for who, agent in agents.items()}
 
     def _after_checkpoint(self) -> None:
         """The counters are read here, where they are committed and cannot fall back."""
@@ -135,7 +127,7 @@ class StoreWriter:
         now = time.monotonic()
         if now >= self._maintain_at:
             self._begin(self.totals())
-        elif (
+        elif (self._applied is not self._engine.pipeline.detector.policy and not self._cause) or (
             self._journal.is_ahead and (now >= self._write_at or self._waiters) and not self._cause
         ):
             self._begin(None)
@@ -150,19 +142,24 @@ class StoreWriter:
         introduce = bool(self._cause)
         unstored, last_row = dict(journal.unstored), journal.last_row
 
-        def work() -> tuple[list[tuple[int, list[FindingRecord]]], bool]:
+        policy, is_whole = self._engine.pipeline.detector.policy, not journal.unsaved
+        closing = bool(policy.rules) and self._applied is not policy
+
+        def work() -> tuple[list[tuple[int, list[ResolvedFinding]]], bool]:
+            nonlocal closing
             store = self._open()
             store.write((content for _, content in rows), counted)
+            closing = closing and store.close_hidden(policy.hides, counted)
             if unstored:
                 store.note_unstored(unstored)
             if totals is not None and (introduce or totals != recorded):
                 store.record_totals(totals, recorded)
             over_limits = totals is not None and store.enforce_limits()
-            return store.uncounted_backfills(counted), over_limits
+            return store.uncounted_resolutions(counted), over_limits
 
         try:
             rows = journal.waiting(_ROUND_SIZE)
-            backfills, over_limits = await in_thread(work)
+            resolutions, over_limits = await in_thread(work)
         except Exception as error:
             self._failed(error)
         else:
@@ -170,11 +167,13 @@ class StoreWriter:
                 _log.info("the findings store can be used again")
             self._cause = ""
             journal.taken(rows, unstored)
-            for number, findings in backfills:
-                self._count_backfill(number, findings)
+            for number, findings in resolutions:
+                self._count_resolved(number, findings)
             now = time.monotonic()
             behind = journal.taken_through < last_row
             self._write_at = now if behind or not rows else now + _WRITE_EVERY
+            if is_whole and not (behind or closing):
+                self._applied = policy
             if totals is not None:
                 self._maintain_at = now if over_limits else now + _MAINTAIN_EVERY
                 self.recorded = totals
@@ -199,13 +198,13 @@ class StoreWriter:
         self._cause = cause
         self._maintain_at = time.monotonic() + _WRITE_EVERY
 
-    def _count_backfill(self, number: int, findings: list[FindingRecord]) -> None:
+    def _count_resolved(self, number: int, findings: list[ResolvedFinding]) -> None:
         if number > self._counts[_COUNTED]:
             self._counts[_COUNTED] = number
             for found in findings:
-                self._engine.pipeline.tally.resolve(
-                    Finding(**asdict(found)), "backfill", time.time()
-                )
+                fields = asdict(found)
+                by = fields.pop("by")
+                self._engine.pipeline.tally.resolve(Finding(**fields), by, time.time())
 
     # ---- For the API ----
 

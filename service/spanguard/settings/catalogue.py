@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from spanguard.model.policy import Description, Policy, Rule
+from spanguard.model.policy import Description, Policy
+from spanguard.model.rules import Rule
 from spanguard.settings.units import Address, Duration, Secret, Size
 
 # By these a sender chooses a project in Phoenix, LangSmith, Honeycomb and MLflow, and an ingestion
@@ -37,11 +38,17 @@ class CheckSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     ] = "messages"
     rules: Annotated[
         tuple[Rule, ...],
-        "Exempt tools and severities per service. YAML only; reloaded when the file changes.",
+        "Mutes, exempt tools and severities. YAML only; reloaded when the file changes.",
     ] = ()
     dialects: Annotated[
         tuple[Description, ...], "Which attributes of in-house spans mean what. YAML only."
     ] = ()
+
+    owner_attributes: Annotated[
+        str,
+        "Resource attributes, such as `team`, that become labels of metrics and findings; "
+        "comma-separated.",
+    ] = ""
 
     def policy(self) -> Policy:
         return Policy(
@@ -52,6 +59,7 @@ class CheckSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
             self.loss_rule == "baseline",
             self.rules,
             self.dialects,
+            tuple(self.owner_attributes.replace(",", " ").split()),
         )
 
 
@@ -144,8 +152,10 @@ class Settings(CheckSettings, frozen=True, kw_only=True, forbid_unknown_fields=T
         int, "Tenants with data in the hop at once; each set of passed headers is one.", Meta(ge=1)
     ] = 1000
     max_agents: Annotated[
-        int, "Pairs of service and agent with metrics of their own.", Meta(ge=1)
-    ] = 500
+        int,
+        "Agents with figures of their own. Each environment, namespace and tenant counts.",
+        Meta(ge=1),
+    ] = 2500
     tls_cert: Annotated[str, "PEM file; turns on TLS for all three listeners."] = ""
     tls_key: Annotated[str, "Its key."] = ""
     tls_client_ca: Annotated[

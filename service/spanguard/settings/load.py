@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, get_args
 
 import msgspec
 
+from spanguard.model.owners import RESERVED_LABELS, label_for
 from spanguard.settings.catalogue import CheckSettings, Settings
 
 PREFIX = "SPANGUARD_"
@@ -129,7 +130,11 @@ def load(flags: Mapping[str, Any], environment: Mapping[str, str]) -> Settings:
             hint = f"; did you mean {close[0]}?" if close else ""
             raise SettingError(f"unknown setting {source}{hint}")
         settings[name] = _converted(known[name], source, value)
-    return Settings(**settings)
+    loaded = Settings(**settings)
+    labels = [*map(label_for, loaded.policy().owner_attributes)]
+    if taken := [x for x in labels if x in RESERVED_LABELS or labels.count(x) > 1 or x[:2] == "__"]:
+        raise SettingError(f"{given['owner_attributes'][0]}: the label {taken[0]} is taken")
+    return loaded
 
 
 def _converted(setting: Setting, source: str, value: Any) -> Any:

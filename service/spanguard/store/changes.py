@@ -6,20 +6,26 @@ A change that is dated in the future was made by a clock that was ahead, and hol
 """
 
 from collections.abc import Collection, Sequence
-from operator import attrgetter
-from typing import Any, Final, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
 
 from spanguard.model.causes import CAUSE_SINCE, UNKNOWN
+from spanguard.model.findings import COUNTED_BY_STORE
+from spanguard.model.owners import owner_text
 from spanguard.store import retention
 from spanguard.store.journal import JournalEntry
-from spanguard.store.records import LABELS, SECOND, FindingRecord, storable
+from spanguard.store.records import (
+    SECOND,
+    FindingRecord,
+    ResolvedFinding,
+    as_resolved,
+    labels_of,
+    storable,
+)
 from spanguard.store.schema import digest, findings, groups, outlines
 from spanguard.store.session import Session
-
-_labels_of: Final = attrgetter(*LABELS)
 
 
 class _Status(NamedTuple):
@@ -33,8 +39,8 @@ class _Status(NamedTuple):
 _Change = tuple[_Status, FindingRecord, int]
 
 
-def apply(session: Session, entries: Sequence[JournalEntry], now: int) -> list[FindingRecord]:
-    """Return the findings that a backfill has resolved just now."""
+def apply(session: Session, entries: Sequence[JournalEntry], now: int) -> list[ResolvedFinding]:
+    """Return the findings that a backfill or a rule has resolved just now."""
     state = session.state
     if state["evicted_until"] > now + 1:
         state["evicted_until"] = min(now, *(round(e.wall_time * SECOND) for e in entries))
@@ -42,7 +48,7 @@ def apply(session: Session, entries: Sequence[JournalEntry], now: int) -> list[F
     query = sa.select(*findings.c["id", *_Status._fields]).where(session.among(findings.c.id, ids))
     stored = {row[0]: _Status(*row[1:]) for row in session.execute(query)}
     changes: dict[str, _Change] = {}
-    backfilled = []
+    resolved = []
     for place, entry in enumerate(entries):
         when = round(entry.wall_time * SECOND)
         for finding, by in (*entry.resolved, *((finding, None) for finding in entry.raised)):
@@ -56,19 +62,19 @@ def apply(session: Session, entries: Sequence[JournalEntry], now: int) -> list[F
             if later and bool(by) != bool(old.resolved_by):
                 at = max(when, old.first_seen) if by else when
                 changes[finding.id] = old._replace(changed_at=at, resolved_by=by), finding, place
-                if by == "backfill":
-                    backfilled.append(finding)
+                if by and by in COUNTED_BY_STORE:
+                    resolved.append(as_resolved(finding, by, old.first_seen))
     if replaced := [stored[id].number for id in stored.keys() & changes]:
         retention.delete(session, session.among(findings.c.number, replaced))
     _insert(session, changes.values(), entries)
     explained = (f for status, f, _ in changes.values() if not status.resolved_by)
     for finding in {_group_of(f): f for f in explained if CAUSE_SINCE in f.evidence}.values():
         _explain_earlier(session, finding)
-    return backfilled
+    return resolved
 
 
 def _group_of(finding: FindingRecord) -> int:
-    return digest(repr(_labels_of(finding)).encode())
+    return digest(repr(labels_of(finding)).encode())
 
 
 def _explain_earlier(session: Session, finding: FindingRecord) -> None:
@@ -89,14 +95,15 @@ def _insert(
     first_outline = (session.execute(sa.func.max(outlines.c.id)).scalar() or 0) + 1
     rows, new_groups, new_outlines = [], set(), {}
     for (number, first_seen, changed_at, by), finding, place in changes:
-        labels, entry, outline = _labels_of(finding), entries[place], first_outline + place
+        labels, entry, outline = labels_of(finding), entries[place], first_outline + place
         group = _group_of(finding)
-        new_groups.add((group, *(label or "" for label in labels)))
+        new_groups.add((group, *labels))
         new_outlines[outline] = outline, entry.span_count, entry.outline
         gap = (at // 1000 or None for at in finding.gap)
         status = (changed_at, by, "resolved") if by else (None, None, "open")
         content: dict[str, Any] = msgspec.structs.asdict(finding)
         content["evidence"] = msgspec.json.encode(finding.evidence).decode()
+        content["owner"] = owner_text(finding.owner) or "{}"
         rows.append(
             (number, group, outline, first_seen, changed_at, *gap, *status, *content.values())
         )

@@ -8,26 +8,29 @@ from typing import Final
 import msgspec
 import sqlalchemy as sa
 
-from spanguard.store import changes, counters, queries, retention, schema
+from spanguard.model.outline import SpanOutline
+from spanguard.store import changes, counters, mutes, overview, queries, retention, schema
 from spanguard.store.database import Database, log_allowance
-from spanguard.store.journal import JournalEntry, SpanOutline, decode_entries, encode
+from spanguard.store.journal import JournalEntry, decode_entries, encode
 from spanguard.store.location import Location
 from spanguard.store.records import (
     HOUR,
     SECOND,
     Filters,
     FindingPage,
-    FindingRecord,
     Limits,
     Position,
+    ResolvedFinding,
     StoredFinding,
     Summary,
     Totals,
+    storable,
 )
+from spanguard.store.session import Session
 
 # What a finding may add to SQLite's log, as it is stored and as another is evicted for it.
 _LOG_PER_FINDING: Final = 32 * 1024
-_decode_findings = msgspec.msgpack.Decoder(list[FindingRecord]).decode
+_decode_findings = msgspec.msgpack.Decoder(list[ResolvedFinding]).decode
 _log = logging.getLogger(__name__)
 
 
@@ -59,19 +62,31 @@ class Store:
     # ---- Writing ----
 
     def write(self, journal_rows: Iterable[bytes], counted: int = 0) -> None:
-        """Apply entries in order. `counted` is as for `uncounted_backfills`."""
-        table = schema.backfills
-        last = sa.select(sa.func.max(table.c.number)).where(table.c.replica == self._replica)
+        """Apply entries in order. `counted` is as for `uncounted_resolutions`."""
         for entries in self._batches(journal_rows):
             with self.database.writing() as session:
                 now = self._now()
-                if resolved := changes.apply(session, entries, now):
-                    number = max(counted, session.execute(last).scalar() or 0) + 1
-                    session.insert(table, [(self._replica, number, now, encode(resolved))])
+                self._keep_to_count(session, changes.apply(session, entries, now), counted)
                 more = retention.evict(session, self._limits, now, self._step)
             self.database.shrink()
             while more:
                 more = self.enforce_limits()
+
+    def close_hidden(self, hides: mutes.Hides, counted: int) -> bool:
+        """Resolve some of the open findings that a rule hides. Return whether more may be left."""
+        with self.database.writing() as session:
+            closed = mutes.close(session, hides, self._now(), self._step)
+            self._keep_to_count(session, closed, counted)
+        return len(closed) == self._step
+
+    def _keep_to_count(
+        self, session: Session, resolved: list[ResolvedFinding], counted: int
+    ) -> None:
+        if resolved:
+            table = schema.backfills
+            last = sa.select(sa.func.max(table.c.number)).where(table.c.replica == self._replica)
+            number = max(counted, session.execute(last).scalar() or 0) + 1
+            session.insert(table, [(self._replica, number, self._now(), encode(resolved))])
 
     def _batches(self, journal_rows: Iterable[bytes]) -> Iterator[list[JournalEntry]]:
         """Cut entries into transactions that fit into SQLite's log."""
@@ -105,18 +120,18 @@ class Store:
         self.database.shrink()
         return more
 
-    def note_unstored(self, when: Mapping[tuple[str, str], float]) -> None:
-        """Record when a finding of each kind and severity was last left out."""
-        rows = [(round(at * SECOND), *what) for what, at in when.items()]
+    def note_unstored(self, when: Mapping[tuple[str, str, str], float]) -> None:
+        """Record when a finding of each service, kind and severity was last left out."""
+        rows = [(round(at * SECOND), *map(storable, what)) for what, at in when.items()]
         with self.database.writing() as session:
-            session.insert(schema.unstored, rows, "replace")
+            retention.note_unstored(session, rows)
 
     def record_totals(self, totals: Totals, known: Totals) -> None:
         with self.database.writing() as session:
             counters.record(session, self._replica, totals, known, self._now())
 
-    def uncounted_backfills(self, counted: int) -> list[tuple[int, list[FindingRecord]]]:
-        """Return what this replica's backfills resolved, in numbered batches, to be counted once.
+    def uncounted_resolutions(self, counted: int) -> list[tuple[int, list[ResolvedFinding]]]:
+        """Return what this replica's backfills and rules resolved, in numbered batches.
 
         The batches up to `counted` are in its committed counters, and are deleted.
         """
@@ -153,10 +168,17 @@ class Store:
         with self.database.reading() as session:
             return queries.summary(session, self._retained(filters), limit)
 
-    def overview(self, since: int, totals: Totals, known: Totals) -> counters.Overview:
+    def count(self, filters: Filters) -> int:
         with self.database.reading() as session:
-            since = self._retained(Filters(since=since)).since
-            return counters.read(session, since, self._replica, totals, known, self._now())
+            return queries.count(session, self._retained(filters))
+
+    def overview(self, choice: overview.Choice, totals: Totals, known: Totals) -> overview.Overview:
+        """It includes what this replica has yet to record of its `totals`."""
+        with self.database.reading() as session:
+            own = counters.unrecorded(session, self._replica, totals, known, self._now())
+            return overview.read(
+                session, choice._replace(filters=self._retained(choice.filters)), own
+            )
 
     def lost_calls(
         self, call_ids: Collection[str], during: tuple[int, int] | None, limit: int

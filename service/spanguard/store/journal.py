@@ -11,32 +11,19 @@ import msgspec
 from msgspec import Struct
 
 from spanguard.detector import Decisions
-from spanguard.model.spans import OTHER, ROLE_NAMES, SpanSummary
+from spanguard.model.outline import SpanOutline, outlines
 from spanguard.spool.database import Spool
 from spanguard.store.records import FindingRecord, to_record
 
-MAX_OUTLINE: Final = 200
 # Info findings are stored at this rate per second, after a burst.
 INFO_RATE: Final = 2
 INFO_BURST: Final = 2000
+_MAX_SERVICES: Final = 4096
 _MAX_UNSAVED: Final = 8 * 2**20
 # Reading a row takes the event loop about as long as reading this many bytes.
 _LEAST_ROW: Final = 4096
 # If the clock is set back by more seconds than this, the entries' times go back with it.
 _MAX_LEAD: Final = 60
-
-
-class SpanOutline(Struct, array_like=True, gc=False):
-    """What is stored of one span."""
-
-    id: bytes
-    parent: bytes
-    name: str
-    role: str
-    start: int
-    end: int
-    label: str
-    call_id: str
 
 
 class JournalEntry(Struct, array_like=True, gc=False):
@@ -61,19 +48,6 @@ decode_entries = msgspec.msgpack.Decoder(list[JournalEntry]).decode
 decode_outline = msgspec.msgpack.Decoder(list[SpanOutline]).decode
 
 
-def _outline(spans: dict[bytes, SpanSummary], findings: list[FindingRecord]) -> list[SpanOutline]:
-    shown = list(spans.values())
-    if len(shown) > MAX_OUTLINE:
-        named = {bytes.fromhex(i) for f in findings for i in (f.span_id, f.run_span_id) if i}
-        first = spans.get(bytes.fromhex(findings[0].span_id), shown[0])
-        when = findings[0].gap[0] or first.start
-        shown.sort(key=lambda f: (f.id not in named, f.role == OTHER, abs(f.start - when)))
-    return [
-        SpanOutline(f.id, f.parent, f.name, ROLE_NAMES[f.role], f.start, f.end, f.label, f.call_id)
-        for f in shown[:MAX_OUTLINE]
-    ]
-
-
 class Journal:
     def __init__(self, spool: Spool, max_size: int, counts: Counter[str]) -> None:
         self.size = spool.journal_size()
@@ -89,8 +63,8 @@ class Journal:
         self._info_tokens = float(INFO_BURST)
         self._refilled_at = 0.0
         self._latest = 0.0
-        # When a finding of each kind and severity was last left out, until the store knows.
-        self.unstored: dict[tuple[str, str], float] = {}
+        # When a finding of a service, kind and severity was last left out, until the store knows.
+        self.unstored: dict[tuple[str, str, str], float] = {}
 
     @property
     def unsaved(self) -> bool:
@@ -116,12 +90,15 @@ class Journal:
         if len(raised) < len(decisions.raised):
             kept = {finding.id for finding in raised}
             left_out = (f for f in decisions.raised if f.id not in kept)
-            self.unstored |= {(f.kind, f.severity): wall_time for f in left_out}
-        records = list(map(to_record, raised))
-        resolved = [(to_record(f), by) for f, by in decisions.resolved if size < self._max_size]
-        if findings := records + [finding for finding, _ in resolved]:
-            outline = encode(_outline(spans, findings))
-            self.append(JournalEntry(wall_time, records, resolved, outline, len(spans)))
+            for f in left_out:
+                service = f.service if len(self.unstored) < _MAX_SERVICES else ""
+                self.unstored[service, f.kind, f.severity] = wall_time
+        resolved = {f.id: by for f, by in decisions.resolved if size < self._max_size}
+        findings = [f for f, _ in decisions.resolved if f.id in resolved] + raised
+        for some, outline in outlines(spans, findings) if findings else ():
+            opened = [to_record(f) for f in some if f.id not in resolved]
+            closed = [(to_record(f), resolved[f.id]) for f in some if f.id in resolved]
+            self.append(JournalEntry(wall_time, opened, closed, encode(outline), len(spans)))
 
     def append(self, entry: JournalEntry) -> None:
         if self._latest > entry.wall_time + _MAX_LEAD:
@@ -162,7 +139,9 @@ class Journal:
             after, size = found[0][0], size - max(len(found[0][1]), _LEAST_ROW)
         return rows
 
-    def taken(self, rows: list[tuple[int, bytes]], unstored: dict[tuple[str, str], float]) -> None:
+    def taken(
+        self, rows: list[tuple[int, bytes]], unstored: dict[tuple[str, str, str], float]
+    ) -> None:
         for number, content in rows:
             self._stored[number], self.taken_through = len(content), number
         self.unstored = dict(self.unstored.items() - unstored.items())

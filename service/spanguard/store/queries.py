@@ -1,15 +1,18 @@
 """Lists and sums up findings."""
 
-from collections.abc import Collection
-from typing import Final
+from collections.abc import Collection, Sequence
+from typing import Any, Final
 
 import msgspec
 import sqlalchemy as sa
 
 from spanguard.model.kinds import LOST
+from spanguard.model.outline import SpanOutline
+from spanguard.model.owners import NONE, Who, owner_text
 from spanguard.store import schema
-from spanguard.store.journal import SpanOutline, decode_outline
+from spanguard.store.journal import decode_outline
 from spanguard.store.records import (
+    LABELS,
     Filters,
     FindingGroup,
     FindingPage,
@@ -24,23 +27,38 @@ from spanguard.store.session import Condition, Session
 _F: Final = findings.c
 _STATUSES: Final = "open", "resolved"
 _NEWEST_FIRST: Final = _F.first_seen.desc(), _F.number.desc()
-_STORED: Final = sa.select(*_F[StoredFinding.__struct_fields__])
+STORED: Final = sa.select(*_F[StoredFinding.__struct_fields__])
+
+
+def _has(column: sa.ColumnElement[Any], name: str, values: Sequence[str]) -> Condition:
+    if name != "owner":
+        return sa.func.coalesce(column, "").in_("" if v == NONE else storable(v) for v in values)
+    # LIKE ignores case in SQLite alone.
+    pairs = (owner_text(dict([value.partition("=")[::2]]))[1:-1] for value in values)
+    return sa.or_(*(sa.func.replace(column, pair, "") != column for pair in pairs))
 
 
 def _labelled(table: sa.Table, filters: Filters) -> list[Condition]:
-    return [
-        sa.func.coalesce(table.c[name], "").in_(map(storable, values))
-        for name, values in filters.labels.items()
-        if name in table.c
-    ]
+    return [_has(table.c[name], name, values) for name, values in filters.labels.items()]
+
+
+def _by_id(filters: Filters) -> list[Condition]:
+    ids = (_F.trace_id, filters.trace_id), (_F.call_id, filters.call_id)
+    where = [column == storable(value) for column, value in ids if value]
+    if wanted := storable(filters.any_id or ""):
+        traces = (column == wanted.lower() for column in (_F.trace_id, _F.other_trace_id))
+        where.append(sa.or_(_F.call_id == wanted, *traces))
+    return where
 
 
 def _matching(filters: Filters) -> list[Condition]:
-    where = [_F.first_seen >= filters.since, _F.first_seen < filters.until]
+    by_id = _by_id(filters)
+    # The `+ 0` keeps SQLite from preferring the index by time to those by id.
+    first_seen = _F.first_seen + 0 if by_id else _F.first_seen
+    where = [first_seen >= filters.since, first_seen < filters.until]
     if filters.status:
         where.append(_F.status == filters.status)
-    ids = (_F.trace_id, filters.trace_id), (_F.call_id, filters.call_id)
-    if by_id := [column == storable(value) for column, value in ids if value]:
+    if by_id:
         return where + by_id + _labelled(findings, filters)
     if filters.labels:
         # Naming each status lets the index by group be searched by time too.
@@ -49,18 +67,24 @@ def _matching(filters: Filters) -> list[Condition]:
     return where
 
 
-def _is_sampled(session: Session, filters: Filters) -> bool:
+def is_sampled(session: Session, filters: Filters) -> bool:
     """Whether findings that match may have been left out, or removed before their time."""
-    query = sa.exists().where(unstored.c.last_seen >= filters.since, *_labelled(unstored, filters))
-    evicted = session.state["evicted_until"] > filters.since
-    return evicted or bool(session.execute(query.select()).scalar())
+    labels = filters.labels.items()
+    where = [_has(unstored.c[k], k, (*values, NONE)) for k, values in labels if k in unstored.c]
+    query = sa.exists().where(unstored.c.last_seen >= filters.since, *where)
+    return bool(session.execute(query.select()).scalar())
 
 
-def _read(session: Session, query: sa.Executable) -> list[StoredFinding]:
+def read(session: Session, query: sa.Executable) -> list[StoredFinding]:
     found = [StoredFinding(**row) for row in session.execute(query).mappings()]
     for finding in found:
         finding.evidence = msgspec.json.decode(str(finding.evidence))
+        finding.owner = msgspec.json.decode(str(finding.owner))
     return found
+
+
+def count(session: Session, filters: Filters) -> int:
+    return session.execute(sa.select(sa.func.count()).where(*_matching(filters))).scalar_one()
 
 
 def page(session: Session, filters: Filters, limit: int, before: Position | None) -> FindingPage:
@@ -68,41 +92,46 @@ def page(session: Session, filters: Filters, limit: int, before: Position | None
     if before:
         numbers = numbers.where(sa.tuple_(_F.first_seen, _F.number) < before)
     numbers = numbers.order_by(*_NEWEST_FIRST).limit(limit + 1)
-    found = _read(session, _STORED.where(_F.number.in_(numbers)).order_by(*_NEWEST_FIRST))
+    found = read(session, STORED.where(_F.number.in_(numbers)).order_by(*_NEWEST_FIRST))
     cursor = (found[limit - 1].first_seen, found[limit - 1].number) if len(found) > limit else None
-    return FindingPage(found[:limit], cursor, _is_sampled(session, filters))
+    return FindingPage(found[:limit], cursor, is_sampled(session, filters))
 
 
 def finding(session: Session, finding_id: str, since: int) -> StoredFinding | None:
-    found = _read(session, _STORED.where(_F.id == finding_id))
+    found = read(session, STORED.where(_F.id == finding_id))
     return next((finding for finding in found if finding.first_seen >= since), None)
 
 
-def _counted(filters: Filters) -> sa.Subquery:
-    """The count and times of each group and status. A group's times cover both statuses."""
+def _counted(filters: Filters, chosen: list[Condition], earliest: int) -> sa.Subquery:
+    """The count and times of each group and status. `first` looks back to `earliest`."""
     sums = {
         "n": sa.func.count(),
         "first": sa.func.min(_F.first_seen),
         "last": sa.func.max(_F.first_seen),
     }
-    if filters.trace_id or filters.call_id:
+    if _by_id(filters):
         keys = _F.group_id.label("id"), _F.status
         query = sa.select(*keys, *(value.label(name) for name, value in sums.items()))
         where = _matching(msgspec.structs.replace(filters, status=None))
         return query.where(*where).group_by(*keys).subquery()
     # Searching the index for each figure is three times as fast as GROUP BY.
     each = sa.union_all(*(sa.select(sa.literal(s).label("status")) for s in _STATUSES)).subquery()
-    where = _matching(Filters(since=filters.since, until=filters.until))
-    where += [_F.group_id == groups.c.id, _F.status == each.c.status]
-    figures = (sa.select(value).where(*where).label(name) for name, value in sums.items())
+    own = _F.group_id == groups.c.id, _F.status == each.c.status, _F.first_seen < filters.until
+    starts = {"n": filters.since, "first": earliest, "last": filters.since}
+    figures = (
+        sa.select(value).where(*own, _F.first_seen >= starts[name]).label(name)
+        for name, value in sums.items()
+    )
     query = sa.select(groups.c.id, each.c.status, *figures).join_from(groups, each, sa.true())
     # With an OFFSET, a figure is worked out once however often the outer query names it.
-    return query.where(*_labelled(groups, filters)).offset(0).subquery()
+    return query.where(*chosen).offset(0).subquery()
 
 
-def summary(session: Session, filters: Filters, limit: int) -> Summary:
-    f, counted = sa.func, _counted(filters)
-    c, labels = counted.c, groups.c[FindingGroup._fields[:7]]
+def _grouped(
+    session: Session, filters: Filters, counted: sa.Subquery, limit: int
+) -> list[FindingGroup]:
+    """A group's times cover both statuses."""
+    f, c, labels = sa.func, counted.c, groups.c[LABELS]
     wanted = sa.case((c.status == (filters.status or c.status), c.n), else_=0)
     opened, resolved = (
         sa.cast(f.sum(sa.case((c.status == status, wanted), else_=0)), sa.BigInteger)
@@ -111,21 +140,36 @@ def summary(session: Session, filters: Filters, limit: int) -> Summary:
     query = (
         sa.select(*labels, opened, resolved, f.min(c.first), f.max(c.last))
         .join_from(counted, groups, c.id == groups.c.id)
-        .group_by(*labels)
+        .group_by(groups.c.id)
         .having(f.sum(wanted) > 0)
-        .order_by(opened.desc(), f.max(c.last).desc(), *labels)
+        .order_by(opened.desc(), f.max(c.last).desc(), groups.c.id)
     )
-    found = [FindingGroup._make(row) for row in session.execute(query.limit(limit + 1)).all()]
-    return Summary(found[:limit], len(found) > limit, _is_sampled(session, filters))
+    return [FindingGroup._make(row) for row in session.execute(query.limit(limit)).all()]
+
+
+def summary(session: Session, filters: Filters, limit: int) -> Summary:
+    counted = _counted(filters, _labelled(groups, filters), filters.since)
+    found = _grouped(session, filters, counted, limit + 1)
+    return Summary(found[:limit], len(found) > limit, is_sampled(session, filters))
+
+
+def groups_of(session: Session, agents: list[Who], since: int, limit: int) -> list[FindingGroup]:
+    """Return groups that include these agents'. Their first times are not cut off at `since`."""
+    chosen = [
+        session.among(groups.c[name], {getattr(who, name) for who in agents})
+        for name in Who._fields
+    ]
+    filters = Filters(since=since)
+    return _grouped(session, filters, _counted(filters, chosen, 0), limit)
 
 
 def lost_calls(
     session: Session, call_ids: Collection[str], during: tuple[int, int] | None, limit: int
 ) -> list[StoredFinding]:
-    query = _STORED.where(session.among(_F.call_id, [*map(storable, call_ids)]))
+    query = STORED.where(session.among(_F.call_id, [*map(storable, call_ids)]))
     if during:
         query = query.where(_F.gap_end >= during[0], _F.gap_start <= during[1])
-    return _read(session, query.where(_F.kind == LOST.name).limit(limit))
+    return read(session, query.where(_F.kind == LOST.name).limit(limit))
 
 
 def outlines(session: Session, numbers: list[int]) -> dict[int, tuple[list[SpanOutline], int]]:

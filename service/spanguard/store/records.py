@@ -7,19 +7,18 @@ from typing import Any, Final, NamedTuple
 from msgspec import Struct
 
 from spanguard.model.findings import gap_in
+from spanguard.model.owners import Who, owner_text
 
 SECOND: Final = 10**6
 HOUR: Final = 3600 * SECOND
 END_OF_TIME: Final = 2**62
+DAY: Final = 24 * HOUR
 # What findings are grouped and filtered by.
-LABELS: Final = (
-    *("service", "agent", "service_version", "tool", "kind", "severity", "cause"),
-    *("tenant", "namespace", "environment"),
-)
+LABELS: Final = (*Who._fields, "service_version", "tool", "kind", "severity", "cause")
 
-# Counters by service and agent. `since` and `last_run` are times; the rest add up.
+# An agent's counters. `since` and `last_run` are times in seconds; the rest add up.
 Counts = dict[str, float]
-Totals = dict[tuple[str, str], Counts]
+Totals = dict[Who, Counts]
 # A finding's `first_seen` and `number`. Findings are listed in the falling order of this.
 Position = tuple[int, int]
 
@@ -60,10 +59,19 @@ class FindingRecord(Struct, gc=False):
     scope_version: str | None
     cause: str | None = None
     cause_evidence: str | None = None
+    owner: dict[str, str] = {}
 
     @property
     def gap(self) -> tuple[int, int]:
         return gap_in(self.evidence)
+
+
+class ResolvedFinding(FindingRecord):
+    """A finding that the store has resolved, until a replica has counted that."""
+
+    by: str = "backfill"
+    # In seconds.
+    raised_at: float = 0.0
 
 
 class StoredFinding(FindingRecord, kw_only=True):
@@ -79,6 +87,8 @@ class Filters(Struct, frozen=True, kw_only=True):
     labels: dict[str, Sequence[str]] = {}
     trace_id: str | None = None
     call_id: str | None = None
+    # The call's id, or either trace's.
+    any_id: str | None = None
     status: str | None = None
     # When the finding was first seen: from `since`, and before `until`.
     since: int = 0
@@ -95,6 +105,10 @@ class FindingPage(NamedTuple):
 class FindingGroup(NamedTuple):
     service: str
     agent: str
+    environment: str
+    namespace: str
+    tenant: str
+    owner: str
     service_version: str
     tool: str
     kind: str
@@ -104,6 +118,47 @@ class FindingGroup(NamedTuple):
     resolved: int
     first_seen: int
     last_seen: int
+
+    @property
+    def who(self) -> Who:
+        return Who._make(self[: len(Who._fields)])
+
+
+class Figures(NamedTuple):
+    """What agents are ranked and added up by. What has been resolved is taken off."""
+
+    ok: int = 0
+    violated: int = 0
+    inconclusive: int = 0
+    calls: int = 0
+    missing: int = 0
+    covered: int = 0
+    uncovered: int = 0
+    errors: int = 0
+    warnings: int = 0
+    accepted: int = 0
+    unaccounted_ms: int = 0
+    last_run: int = 0
+
+    @classmethod
+    def of(cls, counts: Counts) -> "Figures":
+        get = counts.get
+        unsure = sum([n for name, n in counts.items() if name.startswith("runs/inconclusive/")])
+        values = (
+            *(get("runs/ok/", 0), get("runs/violated/", 0), unsure),
+            *(get("matched", 0) + get("missing", 0), get("missing", 0) - get("undone/missing", 0)),
+            *(get("covered_turns", 0), get("uncovered_turns", 0)),
+            *(
+                get("error", 0) - get("undone/error", 0),
+                get("warning", 0) - get("undone/warning", 0),
+            ),
+            *(
+                get("accepted_findings", 0),
+                min(get("unaccounted", 0) * 1000, 2**40),
+                get("last_run", 0),
+            ),
+        )
+        return cls._make(map(int, values))
 
 
 class Summary(NamedTuple):
@@ -117,6 +172,17 @@ _record_fields: Final = attrgetter(*FindingRecord.__struct_fields__)
 
 def to_record(finding: object) -> FindingRecord:
     return FindingRecord(*_record_fields(finding))
+
+
+def as_resolved(finding: FindingRecord, by: str, first_seen: int) -> ResolvedFinding:
+    resolved = ResolvedFinding(*_record_fields(finding))
+    resolved.by, resolved.raised_at = by, first_seen / SECOND
+    return resolved
+
+
+def labels_of(finding: FindingRecord) -> tuple[str, ...]:
+    owner = owner_text(finding.owner)
+    return tuple(owner if name == "owner" else getattr(finding, name) or "" for name in LABELS)
 
 
 def storable(text: str) -> str:

@@ -1,15 +1,18 @@
 """Removes the oldest findings once they are too old, too many or too large."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import sqlalchemy as sa
 
 from spanguard.store import schema
 from spanguard.store.database import log_allowance
-from spanguard.store.records import HOUR, Limits
+from spanguard.store.records import DAY, HOUR, Limits
 from spanguard.store.schema import findings, hourly_counts
 from spanguard.store.session import Condition, Session
 
 # Hourly counts may take about a quarter of a SQLite store.
-_BYTES_PER_HOUR = 4 * 256
+_BYTES_PER_HOUR = 4 * 384
 _F = findings.c
 
 
@@ -26,6 +29,14 @@ def _oldest(count: int) -> sa.Subquery:
     return sa.select(_F.number, _F.first_seen).order_by(_F.number).limit(count).subquery()
 
 
+def note_unstored(session: Session, rows: Sequence[Sequence[Any]]) -> None:
+    """Each row has a time, a service, a kind and a severity. The latest time stands."""
+    c = schema.unstored.c
+    stored = schema.unstored.select().where(session.among(c.service, {row[1] for row in rows}))
+    ordered = sorted([*map(tuple, session.execute(stored)), *map(tuple, rows)])
+    session.insert(schema.unstored, {row[1:]: row for row in ordered}.values(), "replace")
+
+
 def evict(session: Session, limits: Limits, now: int, most: int) -> bool:
     """Remove up to about `most` findings to make room. Return whether more have to go."""
     state = session.state
@@ -39,7 +50,12 @@ def evict(session: Session, limits: Limits, now: int, most: int) -> bool:
         excess = max(excess, min(count, count * (used - room) // used + 32))
     if excess <= 0:
         return False
-    latest = session.execute(sa.func.max(_oldest(min(excess, most)).c.first_seen)).scalar() or 0
+    labels = _F.service, _F.kind, _F.severity
+    evicted = _F.number < state["first_number"] + min(excess, most)
+    query = sa.select(sa.func.max(_F.first_seen), *labels).where(evicted).group_by(*labels)
+    rows = session.execute(query).all()
+    note_unstored(session, rows)
+    latest = max((row[0] for row in rows), default=0)
     # One replica's fast clock must not shut the others' findings out.
     state["evicted_until"] = max(state["evicted_until"], min(latest, now) + 1)
     state["first_number"] += min(excess, most)
@@ -50,7 +66,7 @@ def evict(session: Session, limits: Limits, now: int, most: int) -> bool:
 def advance_expiry_clock(session: Session, at_least: int, now: int) -> int:
     """Move the time by which old data is deleted, which is kept over restarts, and return it."""
     # The time before the oldest data can be skipped, since nothing expires in it.
-    starts = sa.select(_oldest(1).c.first_seen), sa.select(sa.func.min(hourly_counts.c.hour))
+    starts = sa.select(_oldest(1).c.first_seen), sa.select(sa.func.min(hourly_counts.c.start))
     oldest = min(filter(None, map(session.connection.scalar, starts)), default=now)
     session.state["expiry_clock"] = min(now, max(at_least, session.state["expiry_clock"], oldest))
     return session.state["expiry_clock"]
@@ -72,8 +88,11 @@ def expire(session: Session, limits: Limits, now: int, most: int) -> bool:
     times = schema.replica_totals.c.written_at, schema.backfills.c.written_at
     for time in (*times, schema.unstored.c.last_seen):
         session.execute(time.table.delete().where(time < cutoff))
-    hour = hourly_counts.c.hour
+    hour = hourly_counts.c.start
     session.execute(hourly_counts.delete().where(hour <= cutoff - HOUR))
+    days, agents = schema.daily_counts, schema.agents
+    if session.execute(days.delete().where(days.c.start <= cutoff - DAY)).rowcount:
+        session.execute(agents.delete().where(agents.c.id.not_in(sa.select(days.c.agent_id))))
     if session.bytes_used() > limits.size // 4:
         beyond = sa.select(hour).order_by(hour.desc()).offset(limits.size // _BYTES_PER_HOUR)
         session.execute(hourly_counts.delete().where(hour < beyond.limit(1).scalar_subquery()))

@@ -9,7 +9,8 @@ from typing import Any, Final, get_args
 import sqlalchemy as sa
 from msgspec import structs
 
-from spanguard.store.records import LABELS, FindingRecord, StoreError
+from spanguard.model.owners import Who
+from spanguard.store.records import LABELS, Figures, FindingRecord, StoreError
 
 VERSION: Final = 2
 metadata: Final = sa.MetaData()
@@ -39,7 +40,7 @@ state: Final = _table(
     "expiry_clock migrated_until migration_growth",
 )
 # Findings are numbered in the order in which they are stored, and are deleted in that order.
-# `changed_at` is when one was last resolved or reopened, and `evidence` is JSON.
+# `changed_at` is when one was last resolved or reopened, and `evidence` and `owner` are JSON.
 findings: Final = sa.Table(
     "spanguard_findings",
     metadata,
@@ -57,6 +58,12 @@ findings: Final = sa.Table(
     sa.Index("spanguard_findings_by_group", "group_id", "status", "first_seen", "number"),
     sa.Index("spanguard_findings_by_id", "id"),
     sa.Index("spanguard_findings_by_trace", "trace_id"),
+    sa.Index(
+        "spanguard_findings_by_other_trace",
+        "other_trace_id",
+        sqlite_where=sa.text("other_trace_id IS NOT NULL"),
+        postgresql_where=sa.text("other_trace_id IS NOT NULL"),
+    ),
     sa.Index("spanguard_findings_by_call", "call_id", "gap_end", "gap_start"),
     sa.Index("spanguard_findings_by_outline", "outline_id"),
 )
@@ -64,13 +71,19 @@ findings: Final = sa.Table(
 groups: Final = _table("finding_groups", "id", "id", " ".join(LABELS))
 # Some of a trace's spans as a list of `SpanOutline`, shared by the findings of one journal entry.
 outlines: Final = _table("trace_outlines", "id", "id span_count", binary="spans")
-# When a finding was last counted without being stored.
-unstored: Final = _table("unstored_findings", "kind severity", "last_seen", "kind severity")
-# `counts` is JSON.
-hourly_counts: Final = _table("hourly_counts", "hour service agent", "hour", "service agent counts")
+# When a finding was last evicted, or counted without being stored. An empty label stands for any.
+unstored: Final = _table(
+    "unstored_findings", "service kind severity", "last_seen", "service kind severity"
+)
+agents: Final = _table("agents", "id", "id", " ".join(Who._fields))
+# `counts` is JSON, and the other columns are worked out from it.
+_COUNTED: Final = " ".join(("start", "agent_id", *Figures._fields))
+hourly_counts: Final = _table("hourly_counts", "start agent_id", _COUNTED, "counts")
+daily_counts: Final = _table("daily_counts", "start agent_id", _COUNTED)
+sa.Index("spanguard_hourly_counts_by_agent", hourly_counts.c.agent_id, hourly_counts.c.start)
 # The counters of each replica, as far as the hourly counts include them.
 replica_totals: Final = _table("replica_totals", "replica", "replica written_at", binary="totals")
-# Findings that a replica's backfill has resolved, until its own counters include them.
+# Findings that a replica's backfills and rules have resolved, until its own counters include them.
 backfills: Final = _table(
     "uncounted_backfills", "replica number", "replica number written_at", binary="findings"
 )

@@ -2,9 +2,14 @@
 {{- $values := .Values.prometheusRule }}
 {{- /* The file is a link to deploy/prometheus/rules.yaml. `helm package` puts in its content. */}}
 {{- $groups := (.Files.Get "files/rules.yaml" | fromYaml).groups | required "files/rules.yaml holds no rules" }}
-{{- $numbers := dict "spanguard:objective:ratio" $values.objective "spanguard:minimum_missing:calls" $values.minimumMissingCalls }}
+{{- $numbers := dict "spanguard:objective:ratio" $values.objective "spanguard:minimum_missing:calls" $values.minimumMissingCalls "spanguard:whole_runs_objective:ratio" ($values.wholeRunsObjective | default 0.99) }}
+{{- $owners := list "tenant" }}
+{{- range regexFindAll "[^\\s,\\[\\]]+" (.Values.settings.owner_attributes | default "" | toString) -1 }}
+{{- $owners = append $owners (regexReplaceAll "\\W" . "_") }}
+{{- end }}
 {{- range $group := $groups }}
 {{- range $rule := $group.rules }}
+{{- $_ := set $rule "expr" (replace "tenant, team" (join ", " $owners) $rule.expr) }}
 {{- with get $numbers ($rule.record | default "") }}
 {{- $_ := set $rule "expr" (printf "vector(%v)" .) }}
 {{- end }}

@@ -13,6 +13,8 @@ spec:
       app.kubernetes.io/component: replicas
   endpoints:
     - port: admin
+      # An agent's `namespace` must not give way to the pod's.
+      honorLabels: true
       interval: {{ .Values.serviceMonitor.interval }}
       scheme: {{ include "spanguard.scheme" . }}
       {{- with .Values.serviceMonitor.tlsConfig }}

@@ -3,12 +3,13 @@
 import asyncio
 import base64
 import hmac
+from html import escape
 from typing import Final
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse
+from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from spanguard.server.intake import bearer_matches
@@ -25,6 +26,10 @@ _HEADERS: Final = (
     ),
     (b"x-content-type-options", b"nosniff"),
     (b"referrer-policy", b"same-origin"),
+)
+_REFUSED: Final = (
+    '<!doctype html><meta name="color-scheme" content="light dark"><title>spanguard</title>'
+    '<h1>This page is closed to you</h1><p>The hop says: {}.</p><p><a href="">Try again</a></p>'
 )
 _CHALLENGE: Final = {"www-authenticate": 'Basic realm="spanguard", charset="UTF-8"'}
 
@@ -75,7 +80,11 @@ class Access:
         except ClientDisconnect:
             return
         except HTTPException as error:
+            refusal: Response
             refusal = JSONResponse({"detail": error.detail}, error.status_code, error.headers)
+            if scope["path"] == "/" and "text/html" in request.headers.get("accept", ""):
+                page = _REFUSED.format(escape(error.detail))
+                refusal = HTMLResponse(page, error.status_code, error.headers)
             await refusal(scope, receive, send_guarded)
             return
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING, Annotated, Any, Final
 
@@ -12,15 +13,18 @@ from msgspec import structs
 from pydantic import BaseModel
 
 from spanguard.backfill.rows import Row
-from spanguard.model.kinds import KINDS
+from spanguard.model.kinds import KINDS, LOST
+from spanguard.model.owners import NONE
 from spanguard.otlp.errors import Unavailable
-from spanguard.server.admin import schemas
+from spanguard.server.admin import overview, schemas
+from spanguard.server.admin.parameters import FilterQuery, FindingId, PageQuery, TenantQuery
 from spanguard.server.admin.schemas import rfc3339
+from spanguard.server.admin.status import hop_status, trace_status, with_findings
 from spanguard.server.backfiller import Backfiller, Conflict
 from spanguard.server.engine import Engine
 from spanguard.server.store_writer import StoreWriter
 from spanguard.settings.catalogue import Settings
-from spanguard.store.records import LABELS, Filters, Position, StoreError
+from spanguard.store.records import LABELS, SECOND, Filters, Position, StoreError
 
 if TYPE_CHECKING:
     from spanguard.store.findings import Store
@@ -66,7 +70,7 @@ def _csv_page(
 async def _once_each(request: Request) -> None:
     given = request.query_params
     for name in given:
-        if name not in LABELS and len(given.getlist(name)) > 1:
+        if name not in (*LABELS, "standing") and len(given.getlist(name)) > 1:
             raise HTTPException(422, f"{name}: given more than once")
 
 
@@ -103,10 +107,16 @@ def add_api(app: FastAPI, engine: Engine, writer: StoreWriter, settings: Setting
         return Response(body, media_type="application/json")
 
     @router.get("/findings", response_model=schemas.Findings)
-    async def list_findings(query: Annotated[schemas.PageQuery, Query()]) -> Response:
+    async def list_findings(query: Annotated[PageQuery, Query()]) -> Response:
         """Findings, newest first."""
         filters, before = query.filters(), query.before()
-        return await answer(schemas.Findings, lambda s: s.page(filters, query.limit, before))
+
+        def question(store: "Store") -> object:
+            return store.page(filters, query.limit, before)._asdict() | {
+                "total": store.count(filters)
+            }
+
+        return await answer(schemas.Findings, question)
 
     @router.get(
         "/findings/{id}",
@@ -114,18 +124,24 @@ def add_api(app: FastAPI, engine: Engine, writer: StoreWriter, settings: Setting
         responses={404: {"model": schemas.Problem}},
         dependencies=[Depends(_no_parameters)],
     )
-    async def get_finding(id: schemas.FindingId) -> Response:
+    async def get_finding(id: FindingId) -> Response:
         """A finding with the skeleton of its trace, and what to do about it."""
 
         def question(store: "Store") -> object:
             if (finding := store.finding(id)) is None:
                 raise HTTPException(404, f"no finding {id} is stored; it may have expired")
-            outline, span_count = store.outlines([finding])[finding.number]
-            trace = Filters(labels={"tenant": [finding.tenant or ""]}, trace_id=finding.trace_id)
+            trace = Filters(labels={"tenant": [finding.tenant or NONE]}, trace_id=finding.trace_id)
             related = store.page(trace, _MAX_RELATED + 1).findings
+            outlines = store.outlines(
+                [finding, *(f for f in related if f.resolved_by == "backfill")]
+            )
+            outline, span_count = outlines[finding.number]
+            added = (span for spans, _ in outlines.values() for span in spans if span.backfilled)
+            shown = {span.id: span for span in (*outline, *added)}.values()
+            span_count += len(shown) - len(outline)
             return {
                 "finding": finding,
-                "skeleton": sorted(outline, key=lambda span: (span.start, -span.end)),
+                "skeleton": [s.as_json() for s in sorted(shown, key=lambda s: (s.start, -s.end))],
                 "spans": span_count,
                 "related": [other for other in related if other.id != id][:_MAX_RELATED],
                 "kind": KINDS[finding.kind],
@@ -135,33 +151,62 @@ def add_api(app: FastAPI, engine: Engine, writer: StoreWriter, settings: Setting
         return await answer(schemas.FindingDetail, question)
 
     @router.get("/summary", response_model=schemas.Summary)
-    async def get_summary(query: Annotated[schemas.FilterQuery, Query()]) -> Response:
+    async def get_summary(query: Annotated[FilterQuery, Query()]) -> Response:
         """Findings counted by agent, version, tool and kind; the most open ones first."""
         filters = query.filters()
         return await answer(schemas.Summary, lambda s: s.summary(filters, schemas.MAX_GROUPS))
 
-    @router.get("/overview", response_model=schemas.Overview)
-    async def get_overview(query: Annotated[schemas.OverviewQuery, Query()]) -> Response:
-        """Each agent's runs and calls over all replicas, in whole hours."""
+    @router.get("/overview", response_model=overview.Overview)
+    async def get_overview(query: Annotated[overview.OverviewQuery, Query()]) -> Response:
+        """Each agent's runs, calls and faults over all replicas, in whole hours."""
         own = writer.totals(), writer.recorded
 
         def question(store: "Store") -> object:
-            counts = store.overview(schemas.microseconds(query.since or "0"), *own)
-            agents = [schemas.Agent.of(*labels, *counts[labels]) for labels in sorted(counts)]
+            found = store.overview(query.choice(), *own)
             return {
-                "agents": agents,
+                "agents": [*map(overview.agent_fields, found.agents)],
+                "totals": overview.sums(found.figures),
+                "standings": found.standings,
+                "last_run": found.last_run * SECOND or None,
+                "sampled": found.sampled,
                 "mode": settings.mode,
                 "retention_seconds": settings.retention,
             }
 
-        return await answer(schemas.Overview, question)
+        return await answer(overview.Overview, question)
+
+    @router.get("/status", response_model=schemas.HopStatus, dependencies=[Depends(_no_parameters)])
+    async def get_status() -> object:
+        """What is wrong with this replica itself, and what has arrived."""
+        return hop_status(engine, writer)
+
+    @router.get("/traces/{id}", response_model=schemas.TraceStatus)
+    async def get_trace(id: str, query: Annotated[TenantQuery, Query()]) -> Response:
+        """What this replica knows of a trace, and the findings of all replicas about it."""
+        # Backends show an id in upper case, with dashes, or without its leading zeros.
+        digits = re.fullmatch(
+            r"(?:0x|tr)?([0-9a-f]{16}|[0-9a-f]{31,32})", id.strip().lower().replace("-", "")
+        )
+        if digits is None:
+            detail = "id: malformed; a trace id is 32 hexadecimal digits"
+            return JSONResponse({"status": "malformed", "detail": detail}, 422)
+        trace_id, tenant = digits[1].rjust(32, "0"), query.tenant
+        known = trace_status(engine, trace_id, tenant)
+        filters = Filters(labels={"tenant": [tenant]} if tenant else {}, any_id=trace_id)
+
+        def question(store: "Store") -> object:
+            found = store.page(filters, _MAX_RELATED).findings
+            return with_findings(known | {"trace_id": trace_id}, found)
+
+        return await answer(schemas.TraceStatus, question)
 
     @router.get(
         "/call-ids.csv", response_class=Response, responses={200: {"content": {"text/csv": {}}}}
     )
-    async def export_call_ids(query: Annotated[schemas.FilterQuery, Query()]) -> Response:
-        """The findings that have a call id; the open ones, unless `status` says otherwise."""
-        filters = structs.replace(query.filters(), status=query.status or "open")
+    async def export_call_ids(query: Annotated[FilterQuery, Query()]) -> Response:
+        """The findings that have a call id; the open ones that can be backfilled, by default."""
+        labels = {"kind": [LOST.name], **query.filters().labels}
+        filters = structs.replace(query.filters(), labels=labels, status=query.status or "open")
 
         async def fetch(before: Position | None) -> tuple[str, Position | None, bool]:
             return await writer.ask(lambda store: _csv_page(store, filters, before))

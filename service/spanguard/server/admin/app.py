@@ -5,6 +5,8 @@ from typing import Final
 
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import PlainTextResponse
+from isal import igzip
+from prometheus_client.exposition import gzip_accepted
 
 from spanguard import __version__
 from spanguard.metrics.exposition import expose
@@ -38,7 +40,13 @@ def admin_app(engine: Engine, writer: StoreWriter, settings: Settings) -> FastAP
         body, content_type = await asyncio.to_thread(
             expose, values, request.headers.get("accept", "")
         )
-        return Response(body, headers={"content-type": content_type})
+        headers = {"content-type": content_type}
+        if gzip_accepted(request.headers.get("accept-encoding", "")):
+            body, headers["content-encoding"] = (
+                await asyncio.to_thread(igzip.compress, body, 1),
+                "gzip",
+            )
+        return Response(body, headers=headers)
 
     @app.get("/healthz", include_in_schema=False)
     async def healthz() -> Response:

@@ -1,11 +1,14 @@
 """The page: static files, and the few settings of this hop that its texts need."""
 
+import shutil
+import sysconfig
 from pathlib import Path
 from typing import Any, Final
 
 from fastapi import FastAPI, HTTPException, Response
 
-from spanguard import __version__
+import spanguard
+from spanguard.model.causes import CAUSES
 from spanguard.model.kinds import KINDS
 from spanguard.model.reasons import REASONS
 from spanguard.settings.catalogue import Settings
@@ -19,11 +22,16 @@ _TYPES: Final = {
 }
 
 
+def _command() -> str:
+    beside = shutil.which("spanguard", path=sysconfig.get_path("scripts"))
+    return beside if beside and not shutil.which("spanguard") else "spanguard"
+
+
 def mount_page(app: FastAPI, settings: Settings) -> None:
     # Held in memory, so that an upgrade on disk cannot pair a new page with a running API.
     files = {
         path.name: (path.read_bytes(), _TYPES[path.suffix])
-        for path in Path(__file__).with_name("static").iterdir()
+        for path in (Path(spanguard.__file__).parent / "page").iterdir()
         if path.suffix in _TYPES
     }
 
@@ -41,7 +49,7 @@ def mount_page(app: FastAPI, settings: Settings) -> None:
     @app.get("/page.json", include_in_schema=False)
     async def about() -> dict[str, Any]:
         return {
-            "version": __version__,
+            "version": spanguard.__version__,
             "mode": settings.mode,
             "scheme": "https" if settings.tls_cert else "http",
             "grpc_listen": settings.grpc_listen,
@@ -49,5 +57,8 @@ def mount_page(app: FastAPI, settings: Settings) -> None:
             "needs_intake_token": bool(settings.intake_token),
             "needs_admin_token": bool(settings.admin_token),
             "kinds": list(KINDS),
+            "causes": list(CAUSES),
             "reasons": REASONS,
+            # In a clone, the command is in an environment that is not on the path.
+            "command": _command(),
         }

@@ -10,6 +10,9 @@ import msgspec
 import sqlalchemy as sa
 import zstandard
 
+from spanguard.model.owners import Who
+from spanguard.store import counters
+from spanguard.store.records import FindingRecord, labels_of
 from spanguard.store.schema import digest
 from spanguard.store.session import Session
 
@@ -18,24 +21,29 @@ FIELDS: Final = (
     "id kind severity trace_id span_id run_span_id service agent tool call_id message evidence "
     "other_trace_id tenant namespace environment service_version instance scope scope_version"
 )
-LABELS: Final = (
-    *("service", "agent", "service_version", "tool", "kind", "severity", "cause"),
-    *("tenant", "namespace", "environment"),
-)
 _RESOLUTIONS: Final = ("late_span", "reclassified", "backfill", "rule")
 _BLOCKS_PER_STEP: Final = 32
 _ROWS_PER_STEP: Final = 2048
 
 
-def _hourly_counts(row: Any) -> Sequence[Any]:
-    labels, counts = msgspec.msgpack.decode(row.content)
-    return row.hour, *labels, msgspec.json.encode(counts).decode()
+def _hourly_counts(rows: Sequence[Any]) -> counters.ByHour:
+    """Version 1 counted no findings, and put a resolution in the hour in which it was made."""
+    found: counters.ByHour = {}
+    for row in rows:
+        (service, agent), counts = msgspec.msgpack.decode(row.content)
+        counts["missing"] = counts.get("lost", 0) + counts.get("detached", 0)
+        counts["error"] = max(counts["missing"], counts.get("runs/violated/", 0))
+        counts["undone/missing"] = counts["undone/error"] = counts.pop("resolved", 0)
+        found[Who(service, agent), row.hour] = counts
+    return found
 
 
 # Each old table's new name, and what becomes of a row.
 _MOVES: Final[dict[str, tuple[str, Callable[[Any], Sequence[Any]]]]] = {
-    "gaps": ("unstored_findings", lambda row: (row.seen, row.kind.decode(), row.severity.decode())),
-    "hours": ("hourly_counts", _hourly_counts),
+    "gaps": (
+        "unstored_findings",
+        lambda row: (row.seen, "", row.kind.decode(), row.severity.decode()),
+    ),
     "replicas": ("replica_totals", tuple),
     "credits": ("uncounted_backfills", tuple),
     "members": ("fleet_members", tuple),
@@ -72,11 +80,10 @@ def _move_findings(session: Session, blocks: Sequence[Any]) -> None:
     rows, groups, outlines = [], set(), set()
     for row in session.execute(old.select().where(old.c.number <= max(contents))).all():
         content, outline = contents[row.number], outline_of[row.number]
-        content |= {"cause": "unknown" if content["severity"] == "error" else None}
-        content |= {"cause_evidence": None}
-        labels = tuple(content[name] for name in LABELS)
-        group = digest(repr(labels).encode())
-        groups.add((group, *(label or "" for label in labels)))
+        cause = "unknown" if content["severity"] == "error" else None
+        labels = labels_of(FindingRecord(**content, cause=cause))
+        content |= {"cause": cause, "cause_evidence": None, "owner": "{}"}
+        groups.add((group := digest(repr(labels).encode()), *labels))
         outlines.add(outline)
         evidence = content["evidence"]
         gap = (int(evidence.get(f"gap_{e}_unix_nano", 0)) // 1000 or None for e in ("start", "end"))
@@ -101,6 +108,9 @@ def move_rows(session: Session) -> bool:
             rows = _take(session, old, _ROWS_PER_STEP)
             session.insert(_table(session, new), [*map(convert, rows)], "keep")
             return True
+    if exists("spanguard_hours"):
+        counters.add_by_hour(session, _hourly_counts(_take(session, "hours", _ROWS_PER_STEP)))
+        return True
     if blocks := _take(session, "blocks", _BLOCKS_PER_STEP):
         _move_findings(session, blocks)
         return True

@@ -3,13 +3,18 @@
 import sqlalchemy as sa
 from alembic import op
 
-from spanguard.store.migrations.from_version_1 import FIELDS, LABELS
+from spanguard.store.migrations.from_version_1 import FIELDS
 from spanguard.store.schema import INTEGER, columns
 from spanguard.store.session import Session
 
 revision = "2"
 down_revision = None
 
+_WHO = "service agent environment namespace tenant owner"
+_COUNTED = (
+    "start agent_id ok violated inconclusive calls missing covered uncovered errors warnings "
+    "accepted unaccounted_ms last_run"
+)
 # The primary key, then the integer, text and binary columns.
 _TABLES = {
     "store_state": (
@@ -22,13 +27,15 @@ _TABLES = {
     "findings": (
         "number",
         "number group_id outline_id first_seen changed_at gap_start gap_end resolved_at",
-        f"resolved_by status {FIELDS} cause cause_evidence",
+        f"resolved_by status {FIELDS} cause cause_evidence owner",
         "",
     ),
-    "finding_groups": ("id", "id", " ".join(LABELS), ""),
+    "finding_groups": ("id", "id", f"{_WHO} service_version tool kind severity cause", ""),
     "trace_outlines": ("id", "id span_count", "", "spans"),
-    "unstored_findings": ("kind severity", "last_seen", "kind severity", ""),
-    "hourly_counts": ("hour service agent", "hour", "service agent counts", ""),
+    "unstored_findings": ("service kind severity", "last_seen", "service kind severity", ""),
+    "agents": ("id", "id", _WHO, ""),
+    "hourly_counts": ("start agent_id", _COUNTED, "counts", ""),
+    "daily_counts": ("start agent_id", _COUNTED, "", ""),
     "replica_totals": ("replica", "replica written_at", "", "totals"),
     "uncounted_backfills": ("replica number", "replica number written_at", "", "findings"),
     "fleet_members": ("replica", "replica last_seen answered stopped", "", ""),
@@ -51,6 +58,7 @@ _INDEXES = {
     "findings_by_trace": "trace_id",
     "findings_by_call": "call_id gap_end gap_start",
     "findings_by_outline": "outline_id",
+    "hourly_counts_by_agent": "agent_id start",
     "index_entries_by_key": "key_hash",
     "index_entries_by_time": "written_at",
 }
@@ -80,7 +88,12 @@ def upgrade() -> None:
         tables[name] = op.create_table(f"spanguard_{name}", *parts, primary)
     for name, indexed in _INDEXES.items():
         op.create_index(f"spanguard_{name}", f"spanguard_{name.split('_by_')[0]}", indexed.split())
+    some = sa.text("other_trace_id IS NOT NULL")
+    name, indexed = "spanguard_findings_by_other_trace", "other_trace_id"
+    op.create_index(name, "spanguard_findings", [indexed], sqlite_where=some, postgresql_where=some)
     session.insert(tables["store_state"], [state])
+    if evicted_until := state[4]:
+        session.insert(tables["unstored_findings"], [(evicted_until - 1, "", "", "")])
     # A replica of 0.1.0 reads these columns, sees a newer version, and asks to be upgraded.
     op.execute(
         "CREATE VIEW spanguard_head AS SELECT id, version, first_number AS first, next_number AS "

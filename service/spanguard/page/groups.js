@@ -1,34 +1,38 @@
 // The summary's groups: which kind began when, on which version and tool.
 
-import { h, latestLink, listLink, table } from "./dom.js";
+import { NONE, h, latestLink, listLink, table } from "./dom.js";
 import { ago, count, moment } from "./format.js";
-import { SEVERITIES, causeTitle, kindTitle } from "./words.js";
+import { causeTitle, kindTitle } from "./words.js";
 
-const filtersOf = ({ service, agent, kind, severity, cause, service_version, tool, open }) => ({
-  ...{ service, agent, kind, severity, cause, service_version, tool },
-  status: open ? "open" : "",
+/** The filters that select exactly this agent. */
+export const filtersOf = (one) => ({
+  ...Object.fromEntries(["service", "agent", "environment", "namespace", "tenant"].map((name) => [name, one[name] || NONE])),
+  owner: Object.entries(one.owner).slice(0, 1).map((pair) => pair.join("=")),
 });
 
-export const latestOf = (group) => latestLink(filtersOf(group));
+function ofGroup(group, since) {
+  const { kind, severity, cause, open } = group;
+  const named = { tool: group.tool || NONE, service_version: group.service_version || NONE };
+  // The overview's periods begin on the hour.
+  const hours = since && parseInt(since) * (since.endsWith("d") ? 24 : 1);
+  const start = since && new Date((Math.floor(Date.now() / 3_600_000) - hours) * 3_600_000).toISOString();
+  return { ...filtersOf(group), kind, severity, cause, ...named, status: open ? "open" : "", since: start };
+}
 
-/** Open before resolved, graver before milder, and then the most frequent. */
-export const byUrgency = (a, b) =>
-  !a.open - !b.open ||
-  SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity) ||
-  b.open - a.open;
+export const latestOf = (group, since) => latestLink(ofGroup(group, since));
 
 export const kindLabel = ({ kind, severity }) => [
   h("span.dot", { "data-tone": severity, role: "img", "aria-label": severity, title: severity }),
   kindTitle(kind),
 ];
 
-export const named = (text) => (text ? h("code", text) : h("span.muted", "–"));
+export const named = (text) => (text ? h("code.short", { title: text }, text) : h("span.muted", "–"));
 
 export const causeOf = ({ cause }) => (cause && cause !== "unknown" ? causeTitle(cause) : named());
 
-export function groupTable(groups) {
+export function groupTable(groups, since) {
   const columns = {
-    Finding: (group) => h("a.plain", { href: listLink(filtersOf(group)) }, kindLabel(group)),
+    Finding: (group) => h("a.plain", { href: listLink(ofGroup(group, since)) }, kindLabel(group)),
     Cause: causeOf,
     Version: (group) => named(group.service_version),
     Tool: (group) => named(group.tool),
@@ -36,9 +40,9 @@ export function groupTable(groups) {
       count(group.open),
       group.resolved > 0 && h("span.muted", ` · ${count(group.resolved)} resolved`),
     ],
-    "First seen": (group) => moment(group.first_seen),
+    "First seen": (group) => ago(group.first_seen),
     "Last seen": (group) => ago(group.last_seen),
-    Trace: (group) => h("a", { href: latestOf(group) }, "Latest →"),
+    Trace: (group) => h("a", { href: latestOf(group, since) }, "Latest →"),
   };
   return table("groups", columns, groups);
 }
@@ -58,7 +62,7 @@ export function whatChanged(groups) {
   const columns = {
     Version: (group) => named(group.service_version),
     Tool: (group) => named(group.tool),
-    Open: (group) => h("a", { href: listLink(filtersOf(group)) }, count(group.open)),
+    Open: (group) => h("a", { href: listLink(ofGroup(group)) }, count(group.open)),
     "First seen": (group) => moment(group.first_seen),
   };
   return [

@@ -17,12 +17,17 @@ export function h(selector, ...children) {
   return element;
 }
 
-/** A query string without its empty values, with its question mark. */
+/** A query string without its empty values, with its question mark. An array repeats its name. */
 export function query(values = {}) {
-  const text = new URLSearchParams(Object.entries(values).filter(([, value]) => value)).toString();
+  const pairs = Object.entries(values).flatMap(([name, some]) => [some].flat().map((value) => [name, value]));
+  const text = new URLSearchParams(pairs.filter(([, value]) => value)).toString();
   return text && `?${text}`;
 }
 
+// In a filter, this stands for a label that has no value.
+export const NONE = "(none)";
+
+export const agentLink = (filters) => `#/agent${query(filters)}`;
 export const listLink = (filters) => `#/findings${query(filters)}`;
 export const latestLink = (filters) => `#/latest${query(filters)}`;
 export const findingLink = (finding) => `#/findings/${encodeURIComponent(finding.id)}`;

@@ -1,6 +1,6 @@
 // Numbers and times as people read them.
 
-import { h } from "./dom.js";
+import { NONE, h } from "./dom.js";
 
 const UNITS = [["d", 86_400_000], ["h", 3_600_000], ["min", 60_000], ["s", 1000]];
 
@@ -49,4 +49,10 @@ export const ago = (time) =>
 export const moment = (time) => [clock(time), h("span.muted", " · ", ago(time))];
 
 export const owner = ({ service, agent }) =>
-  [service || "unnamed service", agent].filter(Boolean).join(" / ");
+  [service || "unnamed service", agent !== NONE && agent].filter(Boolean).join(" / ");
+
+/** What tells apart the agents of one name. */
+export function labels({ environment, namespace, tenant, owner: more }) {
+  const known = Object.entries({ environment, namespace, tenant, ...more }).filter(([, value]) => value);
+  return known.map(([name, value]) => h("span.chip", { title: name }, name === "environment" ? value : `${name}: ${value}`));
+}

@@ -3,7 +3,7 @@
 import { h, notice, prose } from "./dom.js";
 
 export function state(tone, title, ...body) {
-  const sign = { ok: "✓", error: "!" }[tone] ?? "···";
+  const sign = { ok: "✓", error: "!", warning: "!" }[tone] ?? "···";
   const mark = h(".sign", { "data-tone": tone, "aria-hidden": "true" }, sign);
   return h("section.card.state", mark, h("h2", title), body);
 }

@@ -3,6 +3,7 @@
 // A view is `{section, load, render}`, made anew for each navigation. `load(about)` fetches, and
 // `render(data, about)` returns `{title, body, soon}`; `soon` asks for an early refresh.
 
+import { agentView } from "./agent.js";
 import { ApiError, get } from "./api.js";
 import { h, notice } from "./dom.js";
 import { findingView, latestView } from "./finding.js";
@@ -17,14 +18,20 @@ const CONTROLS = "a, button, input, select, summary";
 const main = document.querySelector("main");
 const part = (id) => document.getElementById(id);
 
+// By the entry of the history. Views load too late for the browser to restore it.
+const scrolled = new Map();
+history.scrollRestoration = "manual";
+
 let about;
 let visit;
 
 function route() {
   const [, path, search] = location.hash.match(/^#?([^?]*)\??(.*)$/s);
-  const values = Object.fromEntries(new URLSearchParams(search));
+  const given = new URLSearchParams(search);
+  const values = Object.fromEntries([...given].map(([name, one]) => [name, given.getAll(name).length > 1 ? given.getAll(name) : one]));
   const id = path.match(/^\/findings\/([\w-]+)\/?$/)?.[1];
   if (id) return findingView(id);
+  if (path === "/agent") return agentView(values);
   if (path === "/latest") return latestView(values);
   return path.startsWith("/findings") ? listView(values) : overviewView(values);
 }
@@ -72,6 +79,11 @@ async function refresh(current) {
       current.shown = new Date().toLocaleTimeString(undefined, { hourCycle: "h23" });
       part("updated").textContent = `Updated ${current.shown}`;
       if (soon) wait = SOON_MS;
+      if (current.scroll) scrollTo(0, current.scroll);
+      current.scroll = 0;
+    } else {
+      part("updated").textContent = `Paused since ${current.shown}, while you select or choose`;
+      wait = SOON_MS;
     }
   } catch (error) {
     if (current !== visit) return;
@@ -97,10 +109,15 @@ function navigate() {
   clearTimeout(previous?.timer);
   clearTimeout(previous?.slow);
   const path = location.hash.split("?")[0];
-  visit = { view: route(), path, slow: setTimeout(() => show(loading()), 400) };
+  // An entry of the history has a state only if it is being returned to.
+  if (!history.state) history.replaceState({ entry: Math.random() }, "");
+  const { entry } = history.state;
+  if (previous) scrolled.set(previous.entry, scrollY);
+  visit = { view: route(), path, entry, scroll: scrolled.get(entry), slow: setTimeout(() => show(loading()), 400) };
   for (const link of document.querySelectorAll("nav [data-section]")) {
     link.ariaCurrent = link.dataset.section === visit.view.section ? "page" : null;
   }
+  if (visit.view.period) document.querySelector("[data-section=overview]").href = `#/?since=${visit.view.period}`;
   part("stale").replaceChildren();
   main.setAttribute("aria-busy", "true");
   if (previous && previous.path !== path) main.focus({ preventScroll: true });

@@ -1,9 +1,9 @@
 // One finding: its trace, what changed, the fix, the evidence and the owner.
 
 import { BASE, get, getFinding } from "./api.js";
-import { badge, card, command, copyable, facts, findingLink, h, listLink, notice, prose } from "./dom.js";
+import { agentLink, badge, card, command, copyable, facts, findingLink, h, listLink, notice, prose } from "./dom.js";
 import { ago, count, duration, moment, owner } from "./format.js";
-import { kindLabel, whatChanged } from "./groups.js";
+import { filtersOf, kindLabel, whatChanged } from "./groups.js";
 import { loading } from "./states.js";
 import { waterfall } from "./waterfall.js";
 import { causeTitle, evidenceTitle, kindTitle, resolutionText, spelled } from "./words.js";
@@ -31,7 +31,7 @@ export function traceCard(detail, title, action) {
     "section.card.trace",
     h("header", h("h2", title), h(".actions", backendLinks(detail), action)),
     skeleton.length
-      ? waterfall(skeleton, finding, related)
+      ? waterfall(skeleton, finding, related, spans <= skeleton.length)
       : h("p.aside", "No outline of this trace was stored."),
     skeleton.length > 0 &&
       spans > skeleton.length &&
@@ -47,13 +47,15 @@ function backfill(finding, about) {
   const token = about.needs_admin_token ? " Set `SPANGUARD_ADMIN_TOKEN` first." : "";
   return [
     h("h3", prose(`Backfill from a log with \`call_id\`, \`start\` and \`end\`.${token}`)),
-    command(`spanguard backfill tool-log.csv --url ${shellWord(BASE.replace(/\/$/, ""))}`),
+    command(`${shellWord(about.command)} backfill tool-log.csv --url ${shellWord(BASE.replace(/\/$/, ""))}`),
   ];
 }
 
+export const changesOf = (finding) => get("api/summary", { ...filtersOf(finding), kind: finding.kind });
+
 /** The cards that say what changed and what to do. */
 export function explanation({ finding, kind }, summary, about) {
-  const groups = summary.groups.filter((group) => (group.agent || "") === (finding.agent || ""));
+  const { groups } = summary;
   return [
     card("What changed", groups.length > 0 && whatChanged(groups)),
     card(
@@ -96,12 +98,13 @@ function ownerCard(finding) {
     "Who owns it",
     facts([
       ["Service", service && h("a", { href: listLink({ service }) }, service)],
-      ["Agent", agent && h("a", { href: listLink({ service, agent }) }, agent)],
+      ["Agent", agent && h("a", { href: agentLink(filtersOf(finding)) }, agent)],
       ["Tool", finding.tool],
       ["Version", finding.service_version],
       ["Environment", finding.environment],
       ["Namespace", finding.namespace],
       ["Tenant", finding.tenant],
+      ...Object.entries(finding.owner).map(([label, value]) => [spelled(label), value]),
       ["Instance", finding.instance],
       ["Instrumentation", [scope, scopeVersion].filter(Boolean).join(" ")],
       ["Found", moment(finding.first_seen)],
@@ -131,19 +134,18 @@ export function findingView(id) {
     section: "findings",
     async load() {
       const detail = await getFinding(id);
-      const { service, agent, kind } = detail.finding;
-      return [detail, await get("api/summary", { service, agent, kind })];
+      return [detail, await changesOf(detail.finding)];
     },
     render([detail, summary], about) {
       const { finding } = detail;
-      const { service, agent, kind, severity } = finding;
+      const { kind, severity } = finding;
       const open = finding.status === "open";
       const body = [
         h(
           ".lead",
-          h("p.crumbs", h("a", { href: "#/findings" }, "Findings"), " › ", h("a", { href: listLink({ service, agent }) }, owner(finding))),
+          h("p.crumbs", h("a", { href: "#/findings" }, "Findings"), " › ", h("a", { href: listLink(filtersOf(finding)) }, owner(finding))),
           h(".heading", h("h1", kindTitle(kind)), badge(spelled(severity), severity), open ? badge("Open", "info") : badge("Resolved", "ok")),
-          h("p.message", finding.message),
+          h("p.message", !open && h("span.muted", "As first found: "), finding.message),
         ),
         !open && notice("ok", "Resolved ", ago(finding.resolved_at), `: ${resolutionText(finding.resolved_by)}.`),
         traceCard(detail, ["Trace ", h("code", finding.trace_id)]),

@@ -7,7 +7,7 @@ import { duration } from "./format.js";
 import { kindTitle } from "./words.js";
 
 const MAX_INDENT = 8;
-const ROLES = { agent: "Agent", model: "Model", tool: "Tool", other: "Other" };
+const ROLES = { agent: "Agent", model: "Model", tool: "Tool", other: "Other", backfilled: "Backfilled from a log" };
 const GAPS = { tool_span_lost: "Lost span", model_span_lost: "Lost span", tool_span_detached: "In another trace" };
 // A long trace shows this many rows on each side of the fault, until it is unfolded.
 const NEARBY = 8;
@@ -23,7 +23,7 @@ const ms = (nanoseconds) => Number(nanoseconds) / 1e6;
 function spanRow(span) {
   const start = BigInt(span.start_unix_nano);
   const end = BigInt(span.end_unix_nano);
-  const role = Object.hasOwn(ROLES, span.role) ? span.role : "other";
+  const role = span.backfilled ? "backfilled" : Object.hasOwn(ROLES, span.role) ? span.role : "other";
   // A time of zero is unset, and would squeeze the rest of the trace into a pixel.
   const timed = start > 0n && end >= start;
   return { id: span.span_id, parent: span.parent_span_id, name: span.name || "unnamed", role, start, end, timed, faults: [] };
@@ -103,14 +103,15 @@ function note(row, outside) {
   return outside.find((part) => part.fault === fault)?.text ?? kindTitle(fault.kind);
 }
 
-export function waterfall(skeleton, finding, related) {
+/** Unless the skeleton `isWhole`, other findings' gaps are left out, since their neighbours are. */
+export function waterfall(skeleton, finding, related, isWhole) {
   const spans = new Map(skeleton.map((span) => [span.span_id, spanRow(span)]));
   const rows = [...spans.values()];
   // The chosen finding comes first, so that it speaks for a span that has several.
   const faults = [finding, ...related.filter((other) => other.id !== finding.id)];
   for (const fault of faults.filter((f) => f.status === "open" && f.trace_id === finding.trace_id)) {
-    if (fault.evidence.gap_start_unix_nano) rows.push(gapRow(fault));
-    else spans.get(fault.span_id)?.faults.push(fault);
+    if (!fault.evidence.gap_start_unix_nano) spans.get(fault.span_id)?.faults.push(fault);
+    else if (fault === finding || isWhole) rows.push(gapRow(fault));
   }
   const ordered = inTreeOrder(rows, spans);
   fold(ordered, finding);
@@ -142,6 +143,7 @@ export function waterfall(skeleton, finding, related) {
         { role: "cell" },
         row.timed && h(".bar", { ...place(row), title: `Starts at ${duration(ms(row.start - first))}` }),
         outside.map((part) => h(".excess", place(part))),
+        row.role === "backfilled" && h(`span.note.${side}`, place(row), "Backfilled"),
         fault && h(`span.note.${side}`, row.timed ? place(row) : {}, note(row, outside)),
       ),
       h(".time", { role: "cell" }, row.timed ? duration(ms(row.end - row.start)) : "untimed"),

@@ -1,0 +1,159 @@
+"""One agent's counters. They are stored, so they survive restarts."""
+
+from typing import Final
+
+from msgspec import Struct, field
+
+from spanguard.metrics.missing import Sample, can_page
+from spanguard.model.findings import Finding, Verdict, is_missing_call
+from spanguard.model.kinds import OUTCOMES
+from spanguard.model.owners import Who
+
+MAX_VERSIONS: Final = 8
+# The alerts' windows, in seconds.
+WINDOWS: Final = {"5m": 300, "30m": 1800, "1h": 3600, "6h": 6 * 3600, "3d": 3 * 86400}
+# A resolution is taken off the hour of its finding for this long.
+_CREDITED_FOR: Final = 40 * 86400
+# Coverage and canaries alert, so a span that the hop may itself have missed must not count.
+_NOT_THE_AGENTS: Final = ("hop_trouble", "split", "check_failed")
+_LACKS_SPANS: Final = ("no_model_spans", "empty_run", "run_span_missing")
+
+
+class VersionCounts(Struct):
+    since: float
+    runs: int = 0
+    # Runs that have an error, or lack spans.
+    damaged: int = 0
+    matched: int = 0
+    missing: int = 0
+
+
+class AgentCounts(Struct):
+    """Dictionary keys are label values, joined by a slash."""
+
+    service: str
+    agent: str
+    environment: str = ""
+    namespace: str = ""
+    tenant: str = ""
+    owner: str = ""
+    # When these counters were all zero.
+    since: float = 0.0
+    runs: dict[str, int] = {}
+    matched: int = 0
+    lost: int = 0
+    detached: int = 0
+    unconfirmed: int = 0
+    exempt: int = 0
+    accepted: int = 0
+    covered_turns: int = 0
+    uncovered_turns: int = 0
+    tool_spans: int = 0
+    unaccounted: float = 0.0
+    last_run: float = 0.0
+    findings: dict[str, int] = {}
+    resolved: dict[str, int] = {}
+    accepted_findings: int = 0
+    # The calls that can page. Those resolved are also counted by when they were raised.
+    missing: int = 0
+    missing_resolved: int = 0
+    resolved_by_time: dict[int, int] = {}
+    # In the order of their latest use.
+    versions: dict[str, VersionCounts] = {}
+    # For the page: findings by severity, missing calls and, by "undo/HOUR/NAME", those resolved.
+    figures: dict[str, int] = {}
+    sample: Sample = field(default_factory=Sample)
+    # The latest trace id and its time, by kind of finding or by "violated".
+    exemplars: dict[str, tuple[str, float]] = {}
+
+    @property
+    def who(self) -> Who:
+        place = self.environment, self.namespace, self.tenant, self.owner
+        return Who(self.service, self.agent, *place)
+
+    @property
+    def active_at(self) -> float:
+        return max(self.last_run, self.since)
+
+    def _version(self, name: str, wall_time: float) -> VersionCounts:
+        known = self.versions.pop(name, None)
+        counts = self.versions[name] = known or VersionCounts(wall_time)
+        if len(self.versions) > MAX_VERSIONS:
+            del self.versions[next(iter(self.versions))]
+        return counts
+
+    def add_run(self, verdict: Verdict, wall_time: float) -> None:
+        reason = verdict.reason
+        _bump(self.runs, "violated/" if verdict.violated else f"{verdict.name}/{reason}")
+        self.matched += verdict.matched
+        self.tool_spans += verdict.tool_spans
+        self.last_run = wall_time
+        version = self._version(verdict.span.origin.version, wall_time)
+        version.runs += 1
+        version.matched += verdict.matched
+        if reason not in _NOT_THE_AGENTS:
+            self.covered_turns += verdict.covered_turns
+            self.uncovered_turns += verdict.uncovered_turns
+            if verdict.violated or verdict.uncovered_turns or reason in _LACKS_SPANS:
+                version.damaged += 1
+        self.lost += verdict.lost
+        self.detached += verdict.detached
+        self.unconfirmed += verdict.unconfirmed
+        self.exempt += verdict.exempt
+        self.accepted += verdict.accepted
+        self.unaccounted += verdict.unaccounted / 1e9
+
+    def add_finding(self, finding: Finding, wall_time: float) -> None:
+        _bump(self.findings, f"{finding.kind}/{finding.severity}")
+        _bump(self.figures, finding.severity)
+        if finding.severity == "error":
+            self.exemplars[finding.kind] = self.exemplars["violated"] = finding.trace_id, wall_time
+        if is_missing_call(finding):
+            _bump(self.figures, "missing")
+            self._version(finding.service_version or "", wall_time).missing += 1
+        if can_page(finding):
+            self.missing += 1
+            self.sample.add(finding, wall_time)
+
+    def resolve(self, finding: Finding, by: str, wall_time: float) -> None:
+        """A resolution is credited to the time of its finding."""
+        _bump(self.resolved, f"{finding.kind}/{by}")
+        raised_at = int(finding.raised_at or wall_time)
+        names = ["missing", f"version/missing/{finding.service_version or ''}"]
+        for name in (finding.severity, *names * is_missing_call(finding)):
+            if (key := f"undo/{raised_at - raised_at % 3600}/{name}") not in self.figures:
+                self._forget_old(wall_time)
+            _bump(self.figures, key)
+        if can_page(finding):
+            self.missing_resolved += 1
+            self.sample.remove(finding)
+            # The end of its minute or, where only the longest window holds it, of its hour.
+            step = 60 if raised_at > wall_time - WINDOWS["6h"] - 3600 else 3600
+            at = raised_at - raised_at % step + step
+            self.resolved_by_time[at] = self.resolved_by_time.get(at, 0) + 1
+
+    def _forget_old(self, wall_time: float) -> None:
+        for key in [key for key in self.figures if key.startswith("undo/")]:
+            if int(key.split("/")[1]) < wall_time - _CREDITED_FOR:
+                del self.figures[key]
+        recent = self.resolved_by_time.items()
+        self.resolved_by_time = {at: n for at, n in recent if at > wall_time - WINDOWS["3d"]}
+
+    def resolved_within(self, seconds: float, wall_time: float) -> int:
+        """Return how many of the missing calls of a window have been resolved."""
+        return sum([n for at, n in self.resolved_by_time.items() if at > wall_time - seconds])
+
+    def totals(self) -> dict[str, float]:
+        """Return what the store keeps by the hour."""
+        counts: dict[str, float] = {f"runs/{key}": number for key, number in self.runs.items()}
+        for name in (*OUTCOMES, "covered_turns", "uncovered_turns", "unaccounted", "last_run"):
+            counts[name] = getattr(self, name)
+        for label, version in self.versions.items():
+            for name in ("runs", "damaged", "matched", "missing"):
+                counts[f"version/{name}/{label}"] = getattr(version, name)
+        counts |= self.figures | {"accepted_findings": self.accepted_findings, "since": self.since}
+        return {name: value for name, value in counts.items() if value}
+
+
+def _bump(counts: dict[str, int], key: str) -> None:
+    counts[key] = counts.get(key, 0) + 1

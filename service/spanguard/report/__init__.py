@@ -1,0 +1,1 @@
+"""What `check` makes of its verdicts: totals, the gate, and one module for each format."""
