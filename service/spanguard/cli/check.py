@@ -13,10 +13,10 @@ import msgspec
 
 from spanguard.cli.files import read_files
 from spanguard.cli.main import CommandError
+from spanguard.formats import InputError
 from spanguard.model.causes import advice
 from spanguard.model.findings import Verdict
 from spanguard.offline.checker import BatchChecker
-from spanguard.offline.inputs import InputError
 from spanguard.offline.summary import Summary
 from spanguard.offline.tree import draw, explain, printable
 from spanguard.settings.load import load

@@ -25,7 +25,9 @@ from spanguard.otlp.validation import ScopeSpans
 from spanguard_proto.view_pb2 import Span
 
 REMOTE_FLAG = 0x200
-_REMOTENESS_KNOWN = 0x100
+REMOTENESS_KNOWN = 0x100
+# A bit that OTLP reserves. It marks a span that was rebuilt from another format.
+EXPORTED_FLAG = 1 << 31
 _ENTRY_KINDS = (trace_pb2.Span.SPAN_KIND_SERVER, trace_pb2.Span.SPAN_KIND_CONSUMER)
 _ERROR = trace_pb2.Status.STATUS_CODE_ERROR
 _NO_PARENT = bytes(8)
@@ -94,7 +96,7 @@ def read_span(raw: bytes, origin: Origin, dialects: tuple[Dialect, ...]) -> Span
     if parent:
         flags = span.flags
         # An SDK that predates the flags still says that a server span starts a process's part.
-        if flags & REMOTE_FLAG or (not flags & _REMOTENESS_KNOWN and span.kind in _ENTRY_KINDS):
+        if flags & REMOTE_FLAG or (not flags & REMOTENESS_KNOWN and span.kind in _ENTRY_KINDS):
             summary.traits = REMOTE_PARENT
     if span.status.code == _ERROR:
         summary.traits |= FAILED

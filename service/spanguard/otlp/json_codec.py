@@ -100,7 +100,7 @@ def _without_aliases(found: Any) -> Any:
     return [_without_aliases(item) for item in found] if isinstance(found, list) else found
 
 
-def _exact(written: str) -> int | float:
+def exact_number(written: str) -> int | float:
     """A timestamp such as 1.790000000123456789e18 has more digits than a float."""
     number = float(written)
     if math.isinf(number):
@@ -124,7 +124,7 @@ def to_protobuf(signal: Signal, body: bytes) -> tuple[bytes, bool]:
     text = body.decode("utf-8-sig", "replace")
     text = _ESCAPE.sub(lambda match: "\\ufffd" if match[1] else match[0], text)
     try:
-        document = _without_aliases(msgspec.json.Decoder(float_hook=_exact).decode(text))
+        document = _without_aliases(msgspec.json.Decoder(float_hook=exact_number).decode(text))
         converted = _convert(signal, msgspec.json.encode(document))
         return converted, text.encode() != body.removeprefix(b"\xef\xbb\xbf")
     except _ERRORS as error:

@@ -1,0 +1,20 @@
+"""What MLflow does to a span: it encodes each value as JSON, and gives every span a type."""
+
+from spanguard.formats.builder import Span
+from spanguard.formats.conventions import has_convention
+from spanguard.formats.values import parsed
+
+_ID = "mlflow.traceRequestId"
+_TYPE = "mlflow.spanType"
+
+
+def restore(span: Span) -> None:
+    attributes = span.attributes
+    if _ID not in attributes and _TYPE not in attributes:
+        return
+    for key, value in attributes.items():
+        # An object or an array is read from its text anyway.
+        if isinstance(value, str) and not value.startswith(("{", "[")):
+            attributes[key] = parsed(value)
+    if has_convention(attributes, "mlflow."):
+        attributes.pop(_TYPE, None)
