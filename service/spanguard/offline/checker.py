@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from spanguard.detector import Decisions, Detector, Waits
+from spanguard.detector import Decisions, Detector, Gap, Waits
 from spanguard.dialects.described import dialects_of
 from spanguard.dialects.logs import evidence_in
 from spanguard.dialects.reader import reader_for
@@ -32,6 +32,7 @@ class BatchChecker:
         self.detector = Detector(policy, Waits(), 0, time.time)
         self._samples: dict[tuple[str, int, bool], SpanSummary] = {}
         self._last_ends: dict[bytes, int] = {}
+        self._left_out: set[bytes] = set()
         # With no name, SQLite keeps the database in its cache and spills to a file of its own.
         self._database = sqlite3.connect("")
         self._database.executescript(
@@ -78,10 +79,19 @@ class BatchChecker:
             ),
         )
 
+    def leave_out(self, trace_id: bytes) -> None:
+        """Give no result for a trace. Its spans still count as evidence about others."""
+        self._left_out.add(trace_id)
+
+    def note_unread(self, signal: str, start: int, end: int) -> None:
+        """Traces from this time are missing from the input; `signal` is as in `Gap`."""
+        self.detector.note_gap(Gap("unread", start, end, signal=signal), 0)
+
     def results(self, *, explain: bool = False) -> Iterator[tuple[bytes, Decisions]]:
         """Yield each GenAI trace once, with its id."""
         self._database.execute("CREATE INDEX by_trace ON pieces (trace, genai)")
-        return self.detector.judge_all(self, explain=explain)
+        judged = self.detector.judge_all(self, explain=explain)
+        return (result for result in judged if result[0] not in self._left_out)
 
     @property
     def traces(self) -> int:
