@@ -145,7 +145,7 @@ def _endpoint(
         ca=option("CERTIFICATE", "--forward-ca", settings.forward_ca)[0],
         cert=option("CLIENT_CERTIFICATE", "--forward-cert", settings.forward_cert)[0],
         key=option("CLIENT_KEY", "--forward-key", settings.forward_key)[0],
-        headers=_headers(*option("HEADERS", "--forward-headers", settings.forward_headers)),
+        headers=parse_headers(*option("HEADERS", "--forward-headers", settings.forward_headers)),
         source=source,
     )
 
@@ -167,7 +167,7 @@ def split_url(
     return url, port
 
 
-def _headers(written: str, source: str) -> tuple[tuple[str, str], ...]:
+def parse_headers(written: str, source: str) -> tuple[tuple[str, str], ...]:
     headers = {}
     for number, pair in enumerate(filter(str.strip, written.split(",")), 1):
         name, equals, value = (unquote(part).strip() for part in pair.partition("="))

@@ -13,6 +13,7 @@ from spanguard.settings.catalogue import CheckSettings, Settings
 
 PREFIX = "SPANGUARD_"
 _YAML_ONLY = ("rules", "dialects")
+_NO_SETTING = ("CONFIG", "FROM_TOKEN", "FROM_HEADERS")
 # Kubernetes sets these for any Service whose name starts with "spanguard".
 _SERVICE_LINK = re.compile(r"(\w+_)?(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_\d+_(TCP|UDP)\w*)?)")
 # A hop that ignored one of these would run with less protection than was meant.
@@ -90,7 +91,7 @@ def _variables(environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     """Yield each variable that is meant for spanguard, with the setting that it would be."""
     for key, value in environment.items():
         name = key.removeprefix(PREFIX)
-        if name != key and value and name != "CONFIG" and not _SERVICE_LINK.fullmatch(name):
+        if name != key and value and name not in _NO_SETTING and not _SERVICE_LINK.fullmatch(name):
             yield key, name.lower()
 
 
