@@ -11,6 +11,7 @@ from contextlib import closing
 
 import msgspec
 
+from spanguard.cli.fetching import fetch_traces
 from spanguard.cli.files import read_files
 from spanguard.cli.main import CommandError
 from spanguard.formats import InputError
@@ -25,13 +26,18 @@ _MAX_SCOPES = 20
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if bool(arguments.files) == bool(arguments.source):
+        raise CommandError("give either files or --from BACKEND URL")
     policy = load(vars(arguments), os.environ).policy()
     gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
         with closing(BatchChecker(policy)) as checker:
-            read_files(arguments.files, checker)
+            if arguments.source:
+                fetch_traces(arguments, checker)
+            else:
+                read_files(arguments.files, checker)
             show = _print_json if arguments.format == "json" else _print_text
             summary = show(checker, arguments.explain)
     except InputError as error:

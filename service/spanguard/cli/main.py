@@ -8,6 +8,7 @@ import traceback
 from typing import NoReturn
 
 from spanguard import __version__
+from spanguard.cli.fetch_flags import add_fetch_flags
 from spanguard.settings.catalogue import CheckSettings, Settings
 from spanguard.settings.load import SettingError, add_flags, variable_warnings
 
@@ -46,7 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     check.add_argument(
         "files",
-        nargs="+",
+        nargs="*",
         metavar="FILE",
         help="OTLP/JSON or protobuf, gzipped or not; - is stdin.",
     )
@@ -56,6 +57,7 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="For every run, list its invariants and the rule that decided each call.",
     )
+    add_fetch_flags(check)
     add_flags(check, CheckSettings)
 
     demo = command("demo", "Run the hop with simulated agents, some of them broken.")
