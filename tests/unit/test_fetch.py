@@ -74,12 +74,12 @@ def test_every_page_is_read_and_the_flags_choose(backend, old, monkeypatch, caps
     others = [run(500, service="bank", trace_id=bytes(3) + new_id(13)), run(10 * 86400)]
     with backend(runs + others, old) as mock:
         assert verdicts(mock) == {"ok": 61, "violated": 20}
-        assert verdicts(mock, "--service", "bank") == {"ok": 1}
         assert verdicts(mock, "--since", "30d", "--until", "2d") == {"ok": 1}
         assert verdicts(mock, "--since", iso(NOW - 1150 * SECOND)) == {"ok": 2, "violated": 1}
         assert verdicts(mock, "--trace", id_of(others[1]), "--trace", id_of(runs[0])).total() == 2
         assert "has no whole trace 1234" in failure(mock, "--trace", "1234" * 8)
         assert not capsys.readouterr().err
+        assert verdicts(mock, "--service", "bank") == {"ok": 1}
         assert verdicts(mock, "--limit", "5") == {"ok": 4, "violated": 1}
         assert "--limit 5 cut the period short" in capsys.readouterr().err
 
