@@ -1,4 +1,4 @@
-"""`python -m tests.fuzz json|view|dialects [libFuzzer flags, such as -max_total_time=600]`.
+"""`python -m tests.fuzz json|view|dialects|exports [libFuzzer flags, such as -max_total_time=600]`.
 
 The corpus grows in the user's cache folder, and an input that crashes is written beside it.
 Give such a file in place of the flags to run it alone.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from spanguard.dialects.reader import reader_for
+from spanguard.formats import InputError, requests_in
 from spanguard.otlp.envelopes import pack
 from spanguard.otlp.errors import Refusal
 from spanguard.otlp.json_codec import to_json, to_protobuf
@@ -18,6 +19,7 @@ from spanguard.otlp.validation import parse_traces
 from spanguard.server.pipeline import Request, validated
 from tests.fuzz import mutations
 from tests.support.captures import captures
+from tests.support.exports import WRITERS
 from tests.support.rig import Rig, reports
 from tests.support.sink import spans_of
 
@@ -93,6 +95,12 @@ def judge(data: bytes) -> None:
         assert rig.flow() == (traces.count, traces.count, 0)
 
 
+def read_export(data: bytes) -> None:
+    with suppress(InputError):
+        found = [item.body for item in requests_in(data, "export") if not isinstance(item, bytes)]
+        reports(*found)
+
+
 def _json_seeds() -> Iterator[bytes]:
     yield json.dumps(_METRICS).encode()
     for capture in captures():
@@ -114,7 +122,14 @@ def _judge_seeds() -> Iterator[bytes]:
             yield seed
 
 
+def _export_seeds() -> Iterator[bytes]:
+    for seed in _json_seeds():
+        if body := to_protobuf(TRACES, seed)[0]:
+            yield from (json.dumps(write(body)).encode() for write in WRITERS.values())
+
+
 TARGETS = {
+    "exports": Target(read_export, _export_seeds, mutations.of_json),
     "json": Target(read_json, _json_seeds, mutations.of_json),
     "view": Target(read_view, _view_seeds, mutations.of_wire),
     "dialects": Target(judge, _judge_seeds, mutations.of_telemetry),

@@ -8,7 +8,16 @@ from spanguard.checks.context import CheckContext, describe, ms
 from spanguard.checks.turns import Turn
 from spanguard.model import kinds
 from spanguard.model.policy import MS
-from spanguard.model.spans import ASKED, BACKFILLED, FAILED, FINISHED, ORDINARY, TOOL, SpanSummary
+from spanguard.model.spans import (
+    ASKED,
+    BACKFILLED,
+    EXPORTED,
+    FAILED,
+    FINISHED,
+    ORDINARY,
+    TOOL,
+    SpanSummary,
+)
 
 # A span that is started and ended in one go lasts some microseconds.
 _NO_WIDTH = MS // 40
@@ -37,11 +46,17 @@ def _wrong(context: CheckContext, calls: RunCalls) -> Iterator[tuple[SpanSummary
                     yield tool, "open_after_result", f"ends {over} ms after its result was used"
 
 
+def _has_no_width(span: SpanSummary) -> bool:
+    """A backend that keeps milliseconds takes the width from any quick span."""
+    rounded = span.traits & EXPORTED and span.end % MS == 0
+    return span.end - span.start < _NO_WIDTH and not rounded
+
+
 def _in_a_long_pause(turn: Turn) -> Iterator[tuple[SpanSummary, str, str]]:
     span, pause = turn.span, turn.closes - turn.opens
     if pause - sum(tool.end - tool.start for tool in turn.tools) >= _LONG_PAUSE:
         for tool in turn.tools:
-            if tool.end - tool.start < _NO_WIDTH and not tool.traits & (FAILED | BACKFILLED):
+            if _has_no_width(tool) and not tool.traits & (FAILED | BACKFILLED):
                 yield tool, "no_width", f"has no width, in a pause of {ms(pause)} ms"
     idle = min((tool.start for tool in turn.tools), default=turn.closes) - span.end
     silent = turn.output is None and not turn.traits & (ASKED | FINISHED | FAILED)

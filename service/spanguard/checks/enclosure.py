@@ -11,6 +11,7 @@ from spanguard.model import kinds
 from spanguard.model.spans import (
     AGENT,
     BACKFILLED,
+    MAYBE_REMOTE,
     MODEL,
     OTHER,
     REMOTE_PARENT,
@@ -87,5 +88,8 @@ def _same_process(context: CheckContext, member: SpanSummary, run: SpanSummary) 
         if span.id == run.id:
             break
         if span.traits & REMOTE_PARENT:
+            return False
+        # Where flags and resources are lost, any plain span may be a call to another process.
+        if span.traits & MAYBE_REMOTE and span.role == OTHER and not span.origin.instance:
             return False
     return member.origin.process == run.origin.process

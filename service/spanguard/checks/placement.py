@@ -1,6 +1,7 @@
 """Spans that are missing above a run, or that lie beside it or in a trace of their own."""
 
 from bisect import bisect_left
+from collections import Counter
 
 from spanguard.checks import index_keys
 from spanguard.checks.calls import RunCalls
@@ -11,7 +12,16 @@ from spanguard.checks.rules import ORPHAN_RULES, ToolSpanEvidence, first_match
 from spanguard.checks.runs import Run, by_start
 from spanguard.dialects.parsing.calls import is_from_a_model, is_unique
 from spanguard.model import kinds
-from spanguard.model.spans import AGENT, BACKFILLED, MODEL, OTHER, REMOTE_PARENT, TOOL, SpanSummary
+from spanguard.model.spans import (
+    AGENT,
+    BACKFILLED,
+    MAYBE_REMOTE,
+    MODEL,
+    OTHER,
+    REMOTE_PARENT,
+    TOOL,
+    SpanSummary,
+)
 
 # How many of an agent's siblings are looked at.
 _NEARBY = 64
@@ -20,7 +30,13 @@ _NEARBY = 64
 def verify_parent(context: CheckContext, calls: RunCalls) -> str:
     span = calls.run.span
     found = not span.parent or span.traits & REMOTE_PARENT or span.parent in context.tree.spans
-    return "holds" if found else "fails"
+    return "holds" if found or _may_be_an_entry(context, span) else "fails"
+
+
+def _may_be_an_entry(context: CheckContext, hole: SpanSummary) -> bool:
+    """Without flags, a process's top span looks the same whether its caller is lost or remote."""
+    unknown = hole.traits & MAYBE_REMOTE and hole.role not in (MODEL, TOOL)
+    return bool(unknown) and hole.origin.process not in context.tree.rooted
 
 
 def check_parents(context: CheckContext, final: bool) -> None:
@@ -36,7 +52,10 @@ def check_parents(context: CheckContext, final: bool) -> None:
         for span in (run.models + run.tools if run.adopted else ())
         for above in context.tree.lineage(span)
     }
+    orphans = Counter(hole.parent for hole in context.tree.holes)
     for hole in sorted(context.tree.holes, key=by_start):
+        if _may_be_an_entry(context, hole) and (hole.role == AGENT or orphans[hole.parent] == 1):
+            continue
         span = hole if hole.role != OTHER else _first_genai_below(context, hole)
         genai = span.role != OTHER and not span.traits & BACKFILLED
         # Until a run and a root around it have both ended, the parent may still be open.

@@ -29,6 +29,7 @@ _ROLES = {
     **dict.fromkeys(("Chat Completion with {", "Message with {"), MODEL),
 }
 _TEMPLATES = tuple(_ROLES)
+_CLIENTS = ("logfire.openai", "logfire.anthropic")
 _ANSWERED = ("gen_ai.response.id", "gen_ai.output.messages", "response_data")
 
 
@@ -41,8 +42,9 @@ def _response(attributes: Attributes) -> bytes | None:
 
 
 def _only_opens_a_stream(attributes: Attributes, summary: SpanSummary) -> bool:
+    scope = summary.origin.scope
     return (
-        summary.origin.scope in ("logfire.openai", "logfire.anthropic")
+        (scope in _CLIENTS if scope else "request_data" in attributes)
         and text(attributes, "gen_ai.operation.name") == "chat"
         and not (summary.traits & FAILED or any(key in attributes for key in _ANSWERED))
     )

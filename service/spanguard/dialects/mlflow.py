@@ -18,6 +18,8 @@ _ROLES = {
 }
 # Autologging names many spans after a class and its method, which is not what a model calls.
 _METHOD = re.compile(r"[A-Z]\w*\.\w+")
+# Zipkin puts names in lower case.
+_LOWERED = re.compile(r"\w*tool\.\w+")
 
 _HELPER = re.compile(r"\.(?:_prepare|(?:list_tools|count_tokens)$)")
 
@@ -38,7 +40,7 @@ def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
     role = summary.role = _role(attributes, summary.name)
     summary.traits |= ROLE_DECIDED
     if role == TOOL:
-        is_method = _METHOD.fullmatch(summary.name)
+        is_method = _METHOD.fullmatch(summary.name) or _LOWERED.fullmatch(summary.name)
         summary.label = unquoted(attributes, "name") if is_method else summary.name
         summary.call_id = unquoted(attributes, "tool_call_id") or tool_call_id(
             document(attributes, _OUTPUTS)

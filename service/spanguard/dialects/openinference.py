@@ -19,6 +19,8 @@ from spanguard.model.spans import (
     AGENT,
     CACHES_CALLS,
     DROPPED,
+    EXPORTED,
+    LIFETIME_USAGE,
     MODEL,
     OTHER,
     ROLE_DECIDED,
@@ -45,8 +47,11 @@ def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
     if summary.origin.scope.endswith(".openai_agents") and (role == AGENT or role == STEP):
         # This instrumentation names a span after its agent or workflow, which may be several words.
         summary.label = summary.name if summary.name.count(" ") < 3 else ""
-    if summary.origin.scope.endswith(".crewai"):
+    if summary.origin.scope.endswith(".crewai") or "crew_key" in attributes:
         summary.traits |= CACHES_CALLS
+    if summary.traits & EXPORTED and summary.origin.scope.endswith(".smolagents"):
+        # It counts a whole conversation, and Langfuse deletes the messages that would show one.
+        summary.traits |= 0 if "input.value" in attributes else LIFETIME_USAGE
     if role == TOOL:
         summary.label = text(attributes, "tool.name")
         summary.call_id = (

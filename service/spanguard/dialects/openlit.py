@@ -9,6 +9,7 @@ from spanguard.model.spans import MAX_NAME, ROLE_DECIDED, STEP, Call, Messages, 
 from spanguard_proto.view_pb2 import Span
 
 _MARKER = "gen_ai.sdk.version"
+_PYDANTIC_AI = "openlit.instrumentation.pydantic_ai"
 _OUTPUT = "gen_ai.output.messages"
 
 
@@ -18,7 +19,9 @@ def _listed(attributes: Attributes, key: str) -> list[str]:
 
 
 def _is_step(attributes: Attributes, operation: str, scope: str) -> bool:
-    if operation == "execute_tool" and scope == "openlit.instrumentation.pydantic_ai":
+    # Some backends keep no scopes.
+    in_phases = not scope and "gen_ai.agent.lifecycle.phase" in attributes
+    if operation == "execute_tool" and (in_phases or scope == _PYDANTIC_AI):
         # One follows each answer, with or without calls, and ends before any tool starts.
         return "gen_ai.tool.name" not in attributes
     if operation != "invoke_agent":

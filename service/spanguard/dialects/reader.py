@@ -13,8 +13,10 @@ from spanguard.model.spans import (
     AGENT,
     CALLS_IN_TEXT,
     DROPPED,
+    EXPORTED,
     FAILED,
     MAX_NAME,
+    MAYBE_REMOTE,
     MODEL,
     REMOTE_PARENT,
     Origin,
@@ -93,11 +95,13 @@ def read_span(raw: bytes, origin: Origin, dialects: tuple[Dialect, ...]) -> Span
         span.name[:MAX_NAME],
         origin,
     )
+    flags = span.flags
     if parent:
-        flags = span.flags
         # An SDK that predates the flags still says that a server span starts a process's part.
         if flags & REMOTE_FLAG or (not flags & REMOTENESS_KNOWN and span.kind in _ENTRY_KINDS):
             summary.traits = REMOTE_PARENT
+    if flags >= EXPORTED_FLAG:
+        summary.traits |= EXPORTED if flags & REMOTENESS_KNOWN else EXPORTED | MAYBE_REMOTE
     if span.status.code == _ERROR:
         summary.traits |= FAILED
     if span.dropped_attributes_count:

@@ -1,63 +1,20 @@
-"""The span that every reader fills in, and the OTLP requests that are made of such spans."""
+"""Builds OTLP requests from the spans of any reader."""
 
 import json
 from typing import Any, Final
 
-from msgspec import Struct
 from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from spanguard.dialects.reader import EXPORTED_FLAG, REMOTE_FLAG, REMOTENESS_KNOWN
-from spanguard.formats.values import Fields, Unusable, any_id, number, parsed, utf8
-from spanguard.model import manifest
+from spanguard.formats.spans import Span
+from spanguard.formats.tags import restore
+from spanguard.formats.values import Fields, Unusable, any_id, utf8
 from spanguard.otlp.envelopes import Envelope, pack
 
 _FULL: Final = 2**19
 _KINDS: Final = {"internal": 1, "server": 2, "client": 3, "producer": 4, "consumer": 5}
-# What tells one process from another. Formats without resources put these among the attributes.
-_OF_THE_RESOURCE: Final = (
-    *("service.name", "service.namespace", "service.version", "service.instance.id"),
-    *("deployment.environment", "deployment.environment.name", "host.name", "process.pid"),
-    *("k8s.namespace.name", "k8s.pod.name"),
-)
-# Attributes whose type matters to a dialect, and which a backend may have made strings.
-_TYPED: Final = (
-    *("gen_ai.agent.truncated", "gen_ai.request.stream", "gen_ai.response.finish_reasons"),
-    *("spanguard.backfilled", "ai.prompt.tools", "duration", manifest.KEY),
-)
-# The SDKs drop attributes past 128, and few formats say so. A backend may take some out, too.
-_MANY_ATTRIBUTES: Final = 126
-
-
-class Event(Struct):
-    name: Any
-    time: int
-    attributes: Fields
-
-
-class Span(Struct, kw_only=True):
-    """Ids, names and the kind are as the format has them. Times are in nanoseconds."""
-
-    trace_id: Any
-    id: Any
-    parent: Any
-    name: Any
-    start: int
-    end: int
-    attributes: Fields
-    kind: Any = None
-    failed: bool = False
-    # None if the format does not say.
-    remote_parent: bool | None = None
-    dropped: bool = False
-    trace_state: Any = None
-    events: list[Event] = []
-    # Trace ids and span ids.
-    links: list[tuple[Any, Any]] = []
-    resource: Fields = {}
-    scope: Any = None
-    scope_version: Any = None
 
 
 class Batch:
@@ -72,8 +29,9 @@ class Batch:
         return self.size > _FULL
 
     def add(self, span: Span) -> None:
-        _take_tags(span)
-        origin = repr((span.resource, span.scope, span.scope_version))
+        restore(span)
+        # Dialects are chosen by scope. Without one, a trace is the most that is known to be alike.
+        origin = repr((span.resource, span.scope or span.trace_id, span.scope_version))
         if origin not in self._groups:
             self._groups[origin] = _envelope(span), {}
             self.size += len(origin)
@@ -86,25 +44,6 @@ class Batch:
     def take(self) -> bytes:
         groups, self._groups, self.size = self._groups, {}, 0
         return pack((envelope, list(spans.values())) for envelope, spans in groups.values())
-
-
-def _take_tags(span: Span) -> None:
-    """Undo OpenTelemetry's mapping to formats that have only tags."""
-    tags = span.attributes
-    span.resource = {key: tags[key] for key in _OF_THE_RESOURCE if key in tags} | span.resource
-    span.scope = span.scope or tags.get("otel.scope.name") or tags.get("otel.library.name")
-    version = tags.get("otel.scope.version") or tags.get("otel.library.version")
-    span.scope_version = span.scope_version or version
-    span.kind = span.kind or tags.get("span.kind")
-    span.trace_state = span.trace_state or tags.get("w3c.tracestate")
-    span.failed |= tags.get("otel.status_code") == "ERROR"
-    span.dropped |= len(tags) >= _MANY_ATTRIBUTES or any(
-        number(tags.get(key))
-        for key in ("otel.dropped_attributes_count", "otel.dropped_events_count")
-    )
-    for key in _TYPED:
-        if key in tags:
-            tags[key] = {"True": True, "False": False}.get(str(tags[key]), parsed(tags[key]))
 
 
 def _value(value: Any) -> Fields:

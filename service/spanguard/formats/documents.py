@@ -19,11 +19,12 @@ _DIVISIBLE: Final = re.compile(
     r"|(resource|scope|instrumentation_?library)_?(spans|logs)|log_?records",
     re.I,
 )
-_START: Final = re.compile(r'(?:\[\s*){0,4}\{\s*["}]|^\[\s*\]', re.M)
+_START: Final = re.compile(r'(?:\[\s*){0,4}\{\s*(?:["}]|\Z)|^\[\s*\]', re.M)
 _SPACE: Final = re.compile(r"\s*")
 _OF_A_TRACE: Final = re.compile(r'(?:trace_?id|span_?id|resource_?spans|resource_?logs)"', re.I)
-# The longest token that the parser reports at its start when it is cut: a pair of escapes.
-_TOKEN: Final = 12
+# What is left of a word, a number or an escape where the text ends.
+_STUMP: Final = re.compile(r"[\w.+\\-]{0,12}\s*\Z")
+_REST_OF_LINE: Final = re.compile(r".{0,4096}")
 _LARGE: Final = object()
 _decode = json.JSONDecoder(parse_float=exact_number).raw_decode
 
@@ -52,7 +53,7 @@ class Documents:
             try:
                 value = self._small()
             except json.JSONDecodeError as error:
-                if self._is_cut(error) or _OF_A_TRACE.search(self._text, self._at, error.pos):
+                if self._is_cut(error) or self._is_of_a_trace(error):
                     raise self._unreadable(error, may_be_cut=True) from None
                 self.has_other_text = True
                 self._at = max(error.pos, self._at + 1)
@@ -115,10 +116,11 @@ class Documents:
         return found
 
     def _is_cut(self, error: json.JSONDecodeError) -> bool:
-        if error.msg.startswith("Unterminated"):
-            return True
-        rest = _SPACE.match(self._text, error.pos + _TOKEN)
-        return rest is None or rest.end() == len(self._text)
+        return error.msg.startswith("Unterminated") or bool(_STUMP.match(self._text, error.pos))
+
+    def _is_of_a_trace(self, error: json.JSONDecodeError) -> bool:
+        rest = _REST_OF_LINE.match(self._text, error.pos)
+        return bool(rest and _OF_A_TRACE.search(self._text, self._at, rest.end()))
 
     def _small(self) -> Any:
         """Parse the next value, unless it runs past the text at hand."""

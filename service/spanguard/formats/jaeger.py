@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from spanguard.formats.builder import Event, Span
+from spanguard.formats.spans import Event, Span
 from spanguard.formats.values import Fields, any_id, attributes_of, folded, nanoseconds, objects
 
 _MICROSECOND = 1000

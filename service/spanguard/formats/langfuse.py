@@ -6,9 +6,9 @@ moves the messages out of them, to its input and output.
 
 from typing import Any, Final
 
-from spanguard.formats.builder import Span
 from spanguard.formats.conventions import has_convention
 from spanguard.formats.phoenix import flattened
+from spanguard.formats.spans import Span
 from spanguard.formats.values import (
     Fields,
     attributes_of,
@@ -23,6 +23,11 @@ _TYPES: Final = (
     *("SPAN", "GENERATION", "EVENT", "AGENT", "TOOL", "CHAIN", "RETRIEVER", "EVALUATOR"),
     *("EMBEDDING", "GUARDRAIL"),
 )
+# Where a convention has its messages, if Langfuse does not know its model spans.
+_OWN_KEYS: Final = {
+    "mlflow.spanType": ("mlflow.spanInputs", "mlflow.spanOutputs"),
+    "langsmith.span.kind": ("gen_ai.prompt", "gen_ai.completion"),
+}
 
 
 def is_observation(fields: Fields) -> bool:
@@ -45,8 +50,13 @@ def read_observation(fields: Fields, trace_id: Any) -> Span:
     kind, trace_id = str(fields.get("type")).lower(), fields.get("traceid") or trace_id
     # Some exports encode the text of a JSON document once more.
     given, answer = (parsed(parsed(fields.get(key))) for key in ("input", "output"))
+    if kind == "span" and isinstance(answer, dict) and answer.get("tool_call_id"):
+        # Before there was a type for tools, LangChain's were plain spans that return its message.
+        kind = "tool" if answer.get("type") == "tool" else kind
     if has_convention(attributes, "langfuse."):
         attributes |= _messages(kind, given, answer)
+        for marker in _OWN_KEYS.keys() & attributes.keys():
+            attributes |= zip(_OWN_KEYS[marker], (given, answer), strict=True)
     else:
         own = {f"metadata.{key}": value for key, value in metadata.items() if key != "attributes"}
         own |= {"type": kind, "input": given, "output": answer}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
-from spanguard.formats.values import Fields, Unusable, exact_id, first, objects
+from spanguard.formats.values import Fields, Unusable, any_id, exact_id, first, objects
 from spanguard.otlp.errors import Refusal
 from spanguard.otlp.json_codec import to_protobuf
 from spanguard.otlp.requests import sound_body
@@ -18,6 +18,8 @@ Request = Traces | bytes
 LINE: Final = re.compile(rb'\s*\{\s*"resource_?(spans|logs|metrics)"\s*:', re.I)
 _SCOPES: Final = ("scopespans", "instrumentationlibraryspans")
 _KEYS: Final = frozenset(("resourcespans", "resourcelogs", "resourcemetrics", *_SCOPES))
+# Nearly an id in hex. Hashing it would part the span from its trace, so it is refused.
+_DAMAGED: Final = re.compile(r"[0-9a-f]{15}", re.I)
 _ID_SIZES: Final = {
     **dict.fromkeys(("traceId", "trace_id"), 16),
     **dict.fromkeys(("spanId", "span_id", "parentSpanId", "parent_span_id"), 8),
@@ -62,7 +64,7 @@ def _use_hex_ids(nodes: list[Fields]) -> None:
     for node in nodes:
         for key, value in node.items():
             if key in _ID_SIZES:
-                if found := exact_id(value, _ID_SIZES[key]):
-                    node[key] = found.hex()
+                if exact_id(value, _ID_SIZES[key]) or not _DAMAGED.search(str(value)):
+                    node[key] = any_id(value, _ID_SIZES[key]).hex()
             elif type(value) is list and key != "attributes":
                 _use_hex_ids(objects(value))

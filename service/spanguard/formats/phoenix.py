@@ -1,8 +1,8 @@
-"""What Phoenix does to a span: it moves the kind out of the attributes, and may nest them."""
+"""What Phoenix does to a span: it moves the kind out of the attributes, and nests or flattens them."""
 
 from typing import Any, Final
 
-from spanguard.formats.builder import Span
+from spanguard.formats.spans import Span
 from spanguard.formats.values import Fields, objects
 
 _KIND: Final = "openinference.span.kind"
@@ -38,6 +38,9 @@ def restore(span: Span, fields: Fields) -> None:
             if is_text or key in _NESTED or key.startswith("llm."):
                 del attributes[key]
                 attributes |= flattened(key, value)
+    metadata = [key for key in attributes if key.startswith("metadata.")]
+    if metadata and "metadata" not in attributes:
+        attributes["metadata"] = {key.partition(".")[2]: attributes.pop(key) for key in metadata}
     # Phoenix gives a GenAI span a kind of its own accord.
     if fields.get("spankind") in _KINDS and "gen_ai.operation.name" not in attributes:
         attributes.setdefault(_KIND, fields["spankind"])

@@ -3,7 +3,7 @@
 import re
 from typing import Any, Final
 
-from spanguard.formats.builder import Event, Span
+from spanguard.formats.spans import Event, Span
 from spanguard.formats.values import (
     Fields,
     Unusable,
@@ -116,6 +116,8 @@ def read_span(document: Fields, fields: Fields, trace_id: Any, parent_id: Any) -
     if isinstance(status, dict):
         status = first(folded(status), "code", "statuscode")
     scope = first(fields, "scope", "instrumentationscope", "instrumentationlibrary")
+    scope = {"name": scope} if isinstance(scope, str) else folded(scope)
+    kind = first(fields, "kind", "spankind")
     events = objects(parsed(first(fields, "events", "spanevents")))
     return Span(
         trace_id=own_trace or trace_id,
@@ -125,7 +127,8 @@ def read_span(document: Fields, fields: Fields, trace_id: Any, parent_id: Any) -
         start=start,
         end=end,
         attributes=attributes,
-        kind=first(fields, "kind", "spankind"),
+        # The SDKs number their kinds from 0, and OTLP from 1.
+        kind=kind + 1 if type(kind) is int and "starttimeunixnano" not in fields else kind,
         failed=bool(_ERROR.fullmatch(str(status)[:64])),
         remote_parent=remote,
         dropped=bool(fields.get("droppedattributescount") or fields.get("droppedeventscount")),
@@ -133,8 +136,6 @@ def read_span(document: Fields, fields: Fields, trace_id: Any, parent_id: Any) -
         events=[_event(folded(event)) for event in events],
         links=[_ids(folded(link)) for link in objects(parsed(fields.get("links")))],
         resource=_resource(fields),
-        scope=scope
-        if isinstance(scope, str)
-        else folded(scope).get("name", fields.get("scopename")),
-        scope_version=folded(scope).get("version", fields.get("scopeversion")),
+        scope=scope.get("name") or first(fields, "scopename", "otelscopename"),
+        scope_version=scope.get("version") or fields.get("scopeversion"),
     )

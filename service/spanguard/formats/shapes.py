@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any, Final
 
 from spanguard.formats import jaeger, langfuse, mlflow, otlp, phoenix, plain, zipkin
-from spanguard.formats.builder import Span
 from spanguard.formats.otlp import Request
+from spanguard.formats.spans import Span
 from spanguard.formats.values import Fields, first, folded, objects
 
 _MAX_DEPTH: Final = 200
@@ -40,7 +40,11 @@ def found_in(
     else:
         if "spanid" in fields and "name" in fields:
             yield None
-        yield from found_in(list(node.values()), fields.get("traceid", trace_id), parent, depth + 1)
+        resource = mlflow.resource_of(fields)
+        for found in found_in([*node.values()], fields.get("traceid", trace_id), parent, depth + 1):
+            if isinstance(found, Span):
+                found.resource = found.resource or resource
+            yield found
 
 
 def _span(node: Fields, fields: Fields, trace_id: Any, parent: Any) -> Span | None:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from spanguard.formats.builder import Batch, Span
+from spanguard.formats.builder import Batch
 from spanguard.formats.documents import Documents, Unreadable
 from spanguard.formats.errors import InputError, NotTraces, Warn
 from spanguard.formats.otlp import Request, of_protobuf
 from spanguard.formats.shapes import described, found_in, is_empty_answer
+from spanguard.formats.spans import Span
 from spanguard.formats.values import Unusable
 
 

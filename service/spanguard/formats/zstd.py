@@ -1,12 +1,9 @@
 """Reads zstd as a stream."""
 
 import io
-from typing import IO, TYPE_CHECKING
+from typing import IO, Any
 
 import zstandard
-
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
 
 
 class _Stream(io.RawIOBase):
@@ -20,7 +17,7 @@ class _Stream(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: "WriteableBuffer") -> int:
+    def readinto(self, buffer: Any) -> int:
         try:
             return int(self._reader.readinto(buffer))
         except zstandard.ZstdError as error:

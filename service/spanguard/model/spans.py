@@ -39,6 +39,8 @@ CACHES_CALLS: Final = 524288  # Its framework answers a repeated call from a cac
 RESULT: Final = 1 << 20  # It only records that the result of `call_id` came back.
 WRAPS_MODEL: Final = 1 << 21  # It stands for a turn, and the model call has its own span inside.
 ABSENT: Final = 1 << 22  # It stands in for a span that a manifest lists and that never came.
+EXPORTED: Final = 1 << 23  # It was read from a format that keeps less than OTLP does.
+MAYBE_REMOTE: Final = 1 << 24  # That format does not say whether its parent is remote.
 
 # How a call was answered, from most to least like a tool having run.
 ORDINARY: Final = 0
