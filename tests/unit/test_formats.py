@@ -9,6 +9,7 @@ from contextlib import closing
 
 import pytest
 import zstandard
+from google.protobuf.wrappers_pb2 import BytesValue
 
 from spanguard.cli.main import main
 from spanguard.formats import InputError, documents, requests_in
@@ -83,6 +84,7 @@ FORMS = {
     "with metrics": LINES + b'{"resourceMetrics": []}\n{}\n',
     "protobuf": b"".join(BROKEN),
     "framed protobuf": framed(BROKEN),
+    "tempo v2 protobuf": BytesValue(value=BODY).SerializeToString(),
     "zstd frames of protobuf": framed(map(zstandard.compress, BROKEN)),
     "zstd frames of JSON": framed(map(zstandard.compress, LINES.splitlines())),
     "array": b"[%b]" % b",".join(LINES.splitlines()),
@@ -344,6 +346,12 @@ def test_events_and_links_come_back_out_of_strings(text):
 def test_phoenixs_flattened_metadata_is_joined():
     (found,) = only_span(CONSOLE[0] | {"attributes": {"metadata.id": "c"}})[1].attributes
     assert (found.key, found.value.string_value) == ("metadata", '{"id": "c"}')
+
+
+def test_phoenixs_own_span_gets_its_kind_back_despite_added_attributes():
+    attributes = {"gen_ai.operation.name": "execute_tool", "input.value": "Oslo"}
+    found = only_span(CONSOLE[0] | {"span_kind": "TOOL", "attributes": attributes})[1]
+    assert found.attributes[-1].key == "openinference.span.kind"
 
 
 def test_mlflows_tags_hold_the_resource():

@@ -44,7 +44,7 @@ def _response(attributes: Attributes) -> bytes | None:
 def _only_opens_a_stream(attributes: Attributes, summary: SpanSummary) -> bool:
     scope = summary.origin.scope
     return (
-        (scope in _CLIENTS if scope else "request_data" in attributes)
+        (scope in _CLIENTS if scope else "async" in attributes)
         and text(attributes, "gen_ai.operation.name") == "chat"
         and not (summary.traits & FAILED or any(key in attributes for key in _ANSWERED))
     )

@@ -73,7 +73,7 @@ def _envelope(span: Span) -> Envelope:
 
 
 def _kind(written: Any) -> Any:
-    if isinstance(written, int):
+    if type(written) is int:
         return written if written in _KINDS.values() else 0
     return _KINDS.get(str(written).lower().replace("_", ".").rpartition(".")[2], 0)
 

@@ -54,7 +54,7 @@ def read_requests(
         elif _WIDE.match(head) or not _BINARY.search(head):
             yield from _text(name, file, head, warn)
         elif head.startswith(b"\n"):
-            yield _protobuf(name, _read(file, MAX_REQUEST + 1))
+            yield _protobuf(name, otlp.unwrapped(_read(file, MAX_REQUEST + 1)))
         elif layers and head[0] > MAX_REQUEST >> 24:
             raise NotTraces(name, "compressed binary data")
         else:

@@ -3,7 +3,11 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Final
+
+from google.protobuf.message import DecodeError
+from google.protobuf.wrappers_pb2 import BytesValue
 
 from spanguard.formats.values import Fields, Unusable, any_id, exact_id, first, objects
 from spanguard.otlp.errors import Refusal
@@ -16,6 +20,8 @@ from spanguard.otlp.validation import Traces, parse_traces
 Request = Traces | bytes
 
 LINE: Final = re.compile(rb'\s*\{\s*"resource_?(spans|logs|metrics)"\s*:', re.I)
+# First fields, down to the key of a resource's attribute. A bare request has one level less.
+_WRAPPED: Final = re.compile(rb"(?:\n[\x80-\xff]{0,4}[\x00-\x7f]){5}")
 _SCOPES: Final = ("scopespans", "instrumentationlibraryspans")
 _KEYS: Final = frozenset(("resourcespans", "resourcelogs", "resourcemetrics", *_SCOPES))
 # Nearly an id in hex. Hashing it would part the span from its trace, so it is refused.
@@ -34,6 +40,15 @@ def of_protobuf(body: bytes) -> Traces:
     if traces.rejected:
         raise Unusable(traces.why)
     return traces
+
+
+def unwrapped(body: bytes) -> bytes:
+    """Tempo's v2 API wraps a request in a message, as that message's first field."""
+    with suppress(DecodeError, Unusable):
+        if _WRAPPED.match(body):
+            inner = BytesValue.FromString(body).value
+            return inner if of_protobuf(inner).count else body
+    return body
 
 
 def of_json(text: bytes, *, logs: bool) -> Request:

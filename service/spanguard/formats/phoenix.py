@@ -1,4 +1,4 @@
-"""What Phoenix does to a span: it moves the kind out of the attributes, and nests or flattens them."""
+"""What Phoenix does to a span: it takes out the kind, and nests or flattens the attributes."""
 
 from typing import Any, Final
 
@@ -10,6 +10,7 @@ _KINDS: Final = (
     *("AGENT", "CHAIN", "LLM", "TOOL", "RETRIEVER", "RERANKER", "EMBEDDING", "GUARDRAIL"),
     *("EVALUATOR", "PROMPT"),
 )
+_OWN: Final = ("input.value", "metadata")
 _NESTED: Final = ("llm", "gen_ai", "openinference", "tool", "tool_call", "agent", "ai", "traceloop")
 # Values that are JSON documents themselves, as opposed to a level of nesting.
 _DOCUMENTS: Final = (
@@ -41,6 +42,7 @@ def restore(span: Span, fields: Fields) -> None:
     metadata = [key for key in attributes if key.startswith("metadata.")]
     if metadata and "metadata" not in attributes:
         attributes["metadata"] = {key.partition(".")[2]: attributes.pop(key) for key in metadata}
-    # Phoenix gives a GenAI span a kind of its own accord.
-    if fields.get("spankind") in _KINDS and "gen_ai.operation.name" not in attributes:
+    # Phoenix writes each convention's attributes in the other as well. The original tells more.
+    is_own = "gen_ai.operation.name" not in attributes or any(key in attributes for key in _OWN)
+    if is_own and fields.get("spankind") in _KINDS:
         attributes.setdefault(_KIND, fields["spankind"])

@@ -55,7 +55,7 @@ def _time(fields: Fields, spellings: dict[str, int]) -> int:
 
 def is_span(fields: Fields, trace_id: Any) -> bool:
     """A log record has ids and a time too, but no start, end or duration."""
-    if first(fields, *_NAME) is None:
+    if first(fields, *_NAME, "attributes") is None:
         return False
     own_trace, span_id = _ids(fields)
     if span_id is None or (own_trace or trace_id) is None:
@@ -98,7 +98,8 @@ def _resource(fields: Fields) -> Fields:
 
 
 def _event(fields: Fields) -> Event:
-    return Event(fields.get("name"), _time(fields, _TIME), attributes_of(fields.get("attributes")))
+    attributes = attributes_of(fields.get("attributes"))
+    return Event(first(fields, "name", "eventname"), _time(fields, _TIME), attributes)
 
 
 def read_span(document: Fields, fields: Fields, trace_id: Any, parent_id: Any) -> Span:

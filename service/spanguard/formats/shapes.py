@@ -38,7 +38,7 @@ def found_in(
         trace_id = fields.get("id") or folded(fields.get("trace")).get("id")
         yield from found_in(fields["observations"], trace_id, None, depth + 1)
     else:
-        if "spanid" in fields and "name" in fields:
+        if "name" in fields and "spanid" in fields | folded(fields.get("context")):
             yield None
         resource = mlflow.resource_of(fields)
         for found in found_in([*node.values()], fields.get("traceid", trace_id), parent, depth + 1):
@@ -71,14 +71,15 @@ def is_empty_answer(node: Any) -> bool:
     return all(map(is_empty_answer, node)) if isinstance(node, list) else not node
 
 
-def described(node: Any, depth: int = 0) -> str:
+def described(node: Any, depth: int = 0, *, plural: bool = False) -> str:
     """Say what a document is by its keys. A key that is not a plain word may be content."""
     if isinstance(node, list):
-        return f"an array of {described(node[0], depth + 1)}" if node and depth < 3 else "an array"
+        items = described(node[0], depth + 1, plural=True) if node and depth < 3 else "…"
+        return f"an array of {items}"
     if not isinstance(node, dict):
         return "plain values"
     keys = [key for key in node if _PLAIN_KEY.fullmatch(key)][:_MAX_KEYS]
     more = ["…"] if len(keys) < len(node) else []
-    what = f"{'objects' if depth else 'an object'} with the keys {', '.join(keys + more)}"
-    inner = next((key for key in keys if objects(node[key])), None)
+    what = f"{'objects' if plural else 'an object'} with the keys {', '.join(keys + more)}"
+    inner = next((key for key in keys if objects(node[key]) or folded(node[key])), None)
     return f"{what}, whose {inner} is {described(node[inner], 2)}" if inner and not depth else what
