@@ -2,9 +2,13 @@
 
 import json
 from base64 import b64encode
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 from spanguard.dialects.parsing.values import plain
+from spanguard.formats import requests_in
+from spanguard.model.policy import Policy
+from spanguard.offline.checker import BatchChecker
 from spanguard.otlp.signals import TRACES
 
 _KINDS = ("", "internal", "server", "client", "producer", "consumer")
@@ -221,3 +225,18 @@ def langfuse(body):
 WRITERS = {
     writer.__name__: writer for writer in (jaeger, zipkin, console, phoenix, mlflow, langfuse)
 }
+
+
+def lines(spans, between="\n", **options):
+    return between.join(json.dumps(item, **options) for item in spans).encode()
+
+
+def judged(content):
+    """Return the number of spans, and the findings that are more than information."""
+    with closing(BatchChecker(Policy())) as checker:
+        for found in requests_in(content if type(content) is bytes else lines([content]), "answer"):
+            checker.add(found)
+        raised = [f for _, result in checker.results() for f in result.raised]
+        return checker.spans, sorted(
+            (f.kind, f.call_id or "") for f in raised if f.severity != "info"
+        )
