@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -67,8 +68,10 @@ def check(*arguments: str | Path) -> dict:
 
 
 def errors(report: dict) -> set[tuple]:
+    """By tool, since without ids on their spans, parallel calls to one tool can change places."""
     found = (finding for finding in report["findings"] if finding["severity"] == "error")
-    return {(f["trace_id"], f["kind"], f["span_id"], f["call_id"]) for f in found}
+    counts = Counter((f["trace_id"], f["kind"], f["span_id"], f["tool"]) for f in found)
+    return {(*error, number) for error, count in counts.items() for number in range(count)}
 
 
 @pytest.fixture(scope="module")
@@ -147,8 +150,8 @@ def test_it_raises_the_errors_of_the_files_and_no_others(source, from_files, tmp
     assert report["summary"]["traces"] == from_files["summary"]["traces"]
     if source[1] == "phoenix":
         expected = errors(without_resources(tmp_path / "cases.jsonl"))
-    assert not found - expected
-    assert len(found) >= 0.95 * len(expected) > 100
+    assert not found - expected - errors(from_files)
+    assert len(found & expected) >= 0.95 * len(expected) > 100
 
 
 def test_a_limit_and_a_shorter_period_blame_no_run(source, from_files):
