@@ -32,7 +32,7 @@ lint: setup ## Check style, types and layers
 test-integration: setup ## Run the tests that start real servers
 	$(BIN)/python -m pytest -o testpaths=tests/integration -n 2 --dist loadfile $(ARGS)
 
-test-backends: setup ## Run the tests against Jaeger and Phoenix, which take minutes to install
+test-backends: setup ## Run the tests against real backends, which take minutes to install
 	$(BIN)/python -m pytest -o testpaths=tests/backends $(ARGS)
 
 chaos: setup ## Crash, starve and overload the hop; ARGS=--short takes minutes, not hours
