@@ -18,9 +18,9 @@ from msgspec.json import encode
 
 from spanguard.cli.files import read_files
 from spanguard.cli.main import CommandError
+from spanguard.formats import InputError
 from spanguard.model.text import printable
 from spanguard.offline.checker import BatchChecker
-from spanguard.offline.inputs import InputError
 from spanguard.offline.tree import draw, explain
 from spanguard.report import as_json, as_text
 from spanguard.report.gate import Baseline, Gate
@@ -30,6 +30,8 @@ from spanguard.settings.load import load
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if bool(arguments.files) == bool(arguments.source):
+        raise CommandError("give either files or --from BACKEND URL")
     policy = load(vars(arguments), os.environ).policy()
     baseline = _baseline(arguments.baseline) if arguments.baseline else None
     gate = Gate(arguments.fail_on, arguments.min_runs, arguments.max_loss_rate, baseline)
@@ -43,7 +45,12 @@ def run(arguments: argparse.Namespace) -> int:
             SpooledTemporaryFile(2**22, "w+", encoding="utf-8") as later,
             closing(BatchChecker(policy)) as checker,
         ):
-            read_files(arguments.files, checker)
+            if arguments.source:
+                from spanguard.cli.fetching import fetch_traces
+
+                fetch_traces(arguments, checker)
+            else:
+                read_files(arguments.files, checker)
             totals = _judge(checker, arguments, later)
             counts = checker.spans, checker.traces, checker.unplaced
             report = Report(

@@ -13,8 +13,10 @@ from spanguard.model.spans import (
     AGENT,
     CALLS_IN_TEXT,
     DROPPED,
+    EXPORTED,
     FAILED,
     MAX_NAME,
+    MAYBE_REMOTE,
     MODEL,
     REMOTE_PARENT,
     REQUEST,
@@ -26,7 +28,9 @@ from spanguard.otlp.validation import ScopeSpans
 from spanguard_proto.view_pb2 import Span
 
 REMOTE_FLAG = 0x200
-_REMOTENESS_KNOWN = 0x100
+REMOTENESS_KNOWN = 0x100
+# A bit that OTLP reserves. It marks a span that was rebuilt from another format.
+EXPORTED_FLAG = 1 << 31
 _ENTRY_KINDS = (trace_pb2.Span.SPAN_KIND_SERVER, trace_pb2.Span.SPAN_KIND_CONSUMER)
 _INTERNAL = trace_pb2.Span.SPAN_KIND_INTERNAL
 _ERROR = trace_pb2.Status.STATUS_CODE_ERROR
@@ -96,13 +100,15 @@ def read_span(raw: bytes, origin: Origin, dialects: tuple[Dialect, ...]) -> Span
         span.name[:MAX_NAME],
         origin,
     )
+    flags = span.flags
     if parent:
-        flags = span.flags
         # An SDK that predates the flags still says that a server span starts a process's part.
-        if flags & REMOTE_FLAG or (not flags & _REMOTENESS_KNOWN and span.kind in _ENTRY_KINDS):
+        if flags & REMOTE_FLAG or (not flags & REMOTENESS_KNOWN and span.kind in _ENTRY_KINDS):
             summary.traits = REMOTE_PARENT
     if span.kind > _INTERNAL:
         summary.traits |= REQUEST
+    if flags >= EXPORTED_FLAG:
+        summary.traits |= EXPORTED if flags & REMOTENESS_KNOWN else EXPORTED | MAYBE_REMOTE
     if span.status.code == _ERROR:
         summary.traits |= FAILED
     if span.dropped_attributes_count:
