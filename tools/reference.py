@@ -61,13 +61,31 @@ def _settings() -> Iterator[str]:
     yield _table(header, map(_setting, entries(CheckSettings)))
     yield "## Rules"
     yield (
-        "`service` and `exempt_tools` take shell-style patterns.\n"
-        'A [kind](checks.md)\'s severity is `error`, `warning`, `info` or `"off"`, and the last '
-        "rule that sets it wins."
+        "A rule applies where its `service`, `agent`, `environment`, `namespace`, `tenant`, `tool` "
+        "and `kind` all match.\nEach is a shell-style pattern, `*` by default. "
+        "`until` is a date, through whose end in UTC it applies, or a time."
+    )
+    yield _table(
+        ("With", "It"),
+        (
+            ("only a `reason`", "Mutes: what it hides counts as accepted, and is not marked."),
+            ("`exempt_tools`", "Accepts that calls to these tools have no span in their run."),
+            (
+                "`severity`",
+                'Makes a [kind](checks.md) `error`, `warning`, `info` or `"off"`. The last rule '
+                "wins, and an error that is off counts as accepted.",
+            ),
+        ),
     )
     yield (
         "```yaml\n"
         "rules:\n"
+        "  - agent: triage\n"
+        "    environment: staging\n"
+        "    tool: lookup_order\n"
+        "    kind: tool_span_lost\n"
+        "    reason: Fixed in the next release\n"
+        "    until: 2030-03-31\n"
         "  - service: support-*\n"
         "    exempt_tools: [cached_*]\n"
         '    severity: {usage_mismatch: "off", agent_truncated: warning}\n'
@@ -97,7 +115,7 @@ def _checks() -> Iterator[str]:
         "A run's verdict is `ok`, `violated` (it has an error) or "
         "[`inconclusive`](#inconclusive-runs).\n"
         "Errors and warnings mark spans, and info findings do not.\n"
-        "[Rules](settings.md#rules) exempt tools and change severities."
+        "[Rules](settings.md#rules) mute faults, exempt tools and change severities."
     )
     yield _table(
         ("Kind", "Severity"),

@@ -2,28 +2,12 @@
 
 import json
 import re
-import sys
 
-import pytest
-
-from spanguard.cli.main import main
 from spanguard.otlp.json_codec import to_json
 from tests.support.shapes import agent, chat, one_call, request, span, tool, trace
 
 BROKEN = [request([sent]) for sent in trace(one_call(spanned=False))]
 LINES = b"".join(to_json(body) + b"\n" for body in BROKEN)
-
-
-@pytest.fixture
-def check(tmp_path, monkeypatch, capsys):
-    def run(content, *flags):
-        (path := tmp_path / "traces").write_bytes(content)
-        monkeypatch.setattr(sys, "argv", ["spanguard", "check", str(path), *flags])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_a_clean_file_exits_0_with_its_coverage(check):

@@ -128,7 +128,14 @@ def test_traces_that_may_get_more_spans_are_left_out(capsys):
         assert verdicts(mock) == {"ok": 1}
         assert "left out 2 trace(s) that may get more spans" in capsys.readouterr().err
         assert verdicts(mock, "--min-age", "0").total() == 3
-        assert "nothing to judge: left out 3" in failure(mock, "--min-age", "1h")
+        assert not verdicts(mock, "--min-age", "1h")
+        assert "left out 3" in capsys.readouterr().err
+
+
+def test_an_empty_period_is_said_to_be(capsys):
+    with Tempo([run(100)]) as mock:
+        assert not verdicts(mock, "--since", "10s")
+    assert "has no trace from" in capsys.readouterr().err
 
 
 def test_a_trace_that_tempo_cut_is_left_out(capsys):
@@ -201,7 +208,6 @@ def test_each_failure_names_its_cause(monkeypatch):
         assert "such as http://jaeger:16686" in failure(mock, url=f"{mock.url}/search")
         assert "--from takes one of jaeger" in failure(mock, kind="jager")
         assert "no service named shpo; it has shop" in failure(mock, "--service", "shpo")
-        assert "has no trace from" in failure(mock, "--since", "10s")
         assert "--since takes a duration" in failure(mock, "--since", "yesterday")
         assert "earlier than --until" in failure(mock, "--since", "1h", "--until", "2h")
         assert "--limit must be" in failure(mock, "--limit", "0")

@@ -26,18 +26,6 @@ LINES = b"".join(to_json(body) + b"\n" for body in BROKEN)
 WHOLE = json.loads(to_json(b"".join(BROKEN)))
 
 
-@pytest.fixture
-def check(tmp_path, monkeypatch, capsys):
-    def run(content, *flags):
-        (path := tmp_path / "traces").write_bytes(content)
-        monkeypatch.setattr(sys, "argv", ["spanguard", "check", str(path), *flags])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
-
-
 def framed(bodies):
     return b"".join(len(body).to_bytes(4) + body for body in bodies)
 

@@ -9,6 +9,7 @@ import pytest
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 from grpc_tools import protoc
 
+from spanguard.model.owners import Who
 from spanguard.settings.load import load
 from spanguard_proto import view_pb2
 from tools.reference import FOLDER, pages
@@ -26,8 +27,10 @@ def test_rules_example_is_accepted(tmp_path):
     (example,) = re.findall(r"```yaml\n(.*?)```", pages()[FOLDER / "settings.md"], re.DOTALL)
     (config := tmp_path / "config.yaml").write_text(example)
     policy = load({"config": str(config)}, {}).policy()
-    assert policy.exempts("support-agent", "cached_lookup")
-    assert policy.severity("support-agent", "usage_mismatch", "warning") == "off"
+    who = Who("support-agent", "triage", "staging")
+    assert policy.exempts(who, "cached_lookup")
+    assert policy.severity(who, "usage_mismatch") == "off"
+    assert [rule.is_mute for rule in policy.rules] == [True, False]
 
 
 def test_view_code_is_current(tmp_path):

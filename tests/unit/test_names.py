@@ -6,6 +6,7 @@ import pytest
 
 from spanguard.metrics.counts import AgentCounts
 from spanguard.model.names import WITHHELD_NAME, declared_name, span_name
+from spanguard.model.owners import Who
 from spanguard.otlp.json_codec import to_protobuf
 from spanguard.otlp.signals import TRACES
 from tests.support.captures import captures
@@ -98,7 +99,8 @@ def test_a_series_that_an_earlier_version_named_after_a_task_goes(tmp_path):
     rig = Rig(tmp_path)
     tally = rig.pipeline.tally
     for name in ("planner", "Book a flight for Zoe.task"):
-        tally.agents["shop", name] = AgentCounts("shop", name)
-        tally.unsaved.add(("shop", name))
+        who = Who("shop", name)
+        tally.agents[who] = AgentCounts(*who)
+        tally.unsaved.add(who)
     rig.restart()
-    assert list(rig.pipeline.tally.agents) == [("shop", "planner")]
+    assert list(rig.pipeline.tally.agents) == [Who("shop", "planner")]

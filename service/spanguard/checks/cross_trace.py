@@ -9,7 +9,7 @@ from spanguard.checks.context import CheckContext
 from spanguard.checks.index_keys import Claim, LinkTarget, UnmatchedToolSpan
 from spanguard.checks.turns import ExpectedCall
 from spanguard.dialects.parsing.calls import are_different, is_unique, same_name
-from spanguard.model.spans import ASKED, BACKFILLED, TOOL, SpanSummary
+from spanguard.model.spans import ASKED, BACKFILLED, EXPORTED, TOOL, SpanSummary
 
 # How many spans are tried by name and time, under one key.
 _MAX_CANDIDATES: Final = 512
@@ -81,7 +81,9 @@ class Search:
         # So does a span that fills a pause in which tools are known to have run.
         turn = expected.turn
         asked = call is None and turn is not None and bool(turn.traits & ASKED)
-        if not origin.instance and not call_id and not asked:
+        # Or one of the call's name, where a backend threw away the resource and the scope.
+        by_pause = asked or bool(call and expected.run.span.traits & EXPORTED and not origin.scope)
+        if not origin.instance and not call_id and not by_pause:
             return None
         since, until = expected.since - self._policy.early_tolerance, expected.closes
         fitting = [
@@ -90,7 +92,11 @@ class Search:
                 index_keys.during(origin.process, since, until), _MAX_CANDIDATES
             )
             if since <= span.start <= until
-            and (origin.instance or (_fills(expected, span) if asked else span.call_id == call_id))
+            and (
+                origin.instance
+                or span.call_id == call_id != ""
+                or (by_pause and _fills(expected, span))
+            )
             and _may_be(expected, span)
             and _explains(expected, span)
         ]

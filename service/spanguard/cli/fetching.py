@@ -50,15 +50,14 @@ def _fetch(arguments: argparse.Namespace, checker: BatchChecker) -> None:
     if not download.judged:
         whose = f" of the {backend.unit} {' or '.join(services)}" if services else ""
         when = f"from {_shown(period.start)} to {_shown(period.end)}"
-        empty = f"{backend.api.url} has no trace{whose} {when}; try an earlier --since"
-        raise FetchError(f"nothing to judge: {'; '.join(notes)}" if notes else empty)
-    if services:
+        notes = notes or [f"{backend.api.url} has no trace{whose} {when}; try an earlier --since"]
+    elif services:
         notes.append(
             f"a tool span that began its own trace in another {backend.unit} counts as lost, "
             "unless --service names that one too"
         )
     for note in notes:
-        print(f"spanguard check: {note}", file=sys.stderr)
+        print(f"spanguard check: {printable(note)}", file=sys.stderr)
 
 
 def _notes(download: Download, arguments: argparse.Namespace) -> list[str]:

@@ -74,13 +74,14 @@ def _parser() -> argparse.ArgumentParser:
     add_flags(command("serve", "Receive OTLP, check agent runs, and forward it all."), Settings)
 
     check = command(
-        "check", "Judge captured traces. Exits 1 on errors, 2 if unusable, 3 on no run."
+        "check",
+        "Judge traces in files or a backend. Exits 1 on errors, 2 if unusable, 3 on no run.",
     )
     check.add_argument(
         "files",
         nargs="*",
         metavar="FILE",
-        help="OTLP/JSON or protobuf, gzipped or not; - is stdin.",
+        help="OTLP, a backend's export or a folder of them, compressed or not; - is stdin.",
     )
     formats = "text", "json", "html", "junit", "github"
     check.add_argument("--format", choices=formats, default="text")

@@ -11,6 +11,7 @@ from spanguard.model.spans import AGENT, MODEL, OTHER, ROLE_DECIDED, STEP, TOOL,
 from spanguard_proto.view_pb2 import Span
 
 _TYPE = "mlflow.spanType"
+_CALL_ID = "tool_call_id"
 _OUTPUTS = "mlflow.spanOutputs"
 _ROLES = {
     **{"AGENT": AGENT, "CHAT_MODEL": MODEL, "LLM": MODEL, "TOOL": TOOL},
@@ -34,15 +35,17 @@ def _role(attributes: Attributes, name: str) -> int:
 
 
 def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
-    # Another instrumentation's spans pass through MLflow's provider, and get no type.
+    # Another instrumentation's spans get no type, and in GenAI mode nor do MLflow's own.
     if unquoted(attributes, _TYPE) in ("", "null", "UNKNOWN"):
+        if summary.role == TOOL and not summary.call_id:
+            summary.call_id = unquoted(attributes, _CALL_ID)
         return
     role = summary.role = _role(attributes, summary.name)
     summary.traits |= ROLE_DECIDED
     if role == TOOL:
         is_method = _METHOD.fullmatch(summary.name) or _LOWERED.fullmatch(summary.name)
         summary.label = unquoted(attributes, "name") if is_method else summary.name
-        summary.call_id = unquoted(attributes, "tool_call_id") or tool_call_id(
+        summary.call_id = unquoted(attributes, _CALL_ID) or tool_call_id(
             document(attributes, _OUTPUTS)
         )
     elif role == AGENT and _METHOD.fullmatch(summary.name):
@@ -58,4 +61,4 @@ def _read_messages(span: Span, attributes: Attributes, summary: SpanSummary) -> 
         read_request(summary, *(document(attributes, key) for key in keys))
 
 
-DIALECT = Dialect(markers=(_TYPE,), read=_read, read_messages=_read_messages, order=30)
+DIALECT = Dialect(markers=(_TYPE, _CALL_ID), read=_read, read_messages=_read_messages, order=30)

@@ -29,6 +29,8 @@ REASONS: Final = {
     "sampling": "Sample whole traces: their spans carry different `ot=th` thresholds.",
     "hop_trouble": "The hop may itself have missed spans of the run. Its log and "
     "`spanguard_held_back_total` say why.",
+    "not_read": "Spans of the run may lie beyond what `check --from` read. Widen --since or "
+    "--until, or raise --limit.",
     "split": "The trace reached more than one replica. That is usual while replicas change; at "
     "other times, route by trace id.",
     "check_failed": "A check raised an exception. Please report the hop's log.",

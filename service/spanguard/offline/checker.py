@@ -90,8 +90,12 @@ class BatchChecker:
     def results(self, *, explain: bool = False) -> Iterator[tuple[bytes, Decisions]]:
         """Yield each GenAI trace once, with its id."""
         self._database.execute("CREATE INDEX by_trace ON pieces (trace, genai)")
-        judged = self.detector.judge_all(self, explain=explain)
-        return (result for result in judged if result[0] not in self._left_out)
+        for trace_id, decisions in self.detector.judge_all(self, explain=explain):
+            for verdict in decisions.verdicts:
+                if verdict.reason == "hop_trouble":
+                    verdict.reason = "not_read"
+            if trace_id not in self._left_out:
+                yield trace_id, decisions
 
     @property
     def traces(self) -> int:

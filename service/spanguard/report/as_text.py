@@ -67,7 +67,7 @@ def totals_and_advice(report: Report, *, everything: bool) -> Iterator[str]:
         shares = ", ".join(f"{name} {n}/{coverage.runs}" for name, n in coverage.checked.items())
         yield f"\nCoverage of {printable(service)}: {shares}"
         yield from (f"  {line}" for line in coverage.advice())
-    if not totals.verdicts.total():
+    if report.spans and not totals.verdicts.total():
         yield from _scopes("No agent run was found. The spans came from:", report.scopes)
     if report.unrecognised:
         yield from _scopes(
