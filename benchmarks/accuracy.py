@@ -1,7 +1,28 @@
 """Scores the checks on the captured traces: `python -m benchmarks.accuracy [--misses]`.
 
 Each case is judged twice, and must pass both times: alone, and after 60 of its stack's runs
-without tools, which give the service a baseline.
+without tools, which give the service a baseline. Which calls ran was recorded during each run.
+
+healthy     Each clean capture: as it is, with each pause of 1 to 20 ms made 150 ms longer, and
+            without content. Passes with: no error.
+quiet       Those in which every call has a span. Passes with: no warning, and nothing unconfirmed.
+earned      Those whose calls are on record in messages. Passes with: every run `ok`.
+real-fault  Captures with a real defect. Passes with: an error.
+lost        One tool span deleted, while something still names its call. Passes with:
+            `tool_span_lost`.
+noticed     The same. Passes with: lost or unconfirmed.
+blind       No content, and every tool span deleted. Passes with: lost or unconfirmed.
+detached    One tool span moved to a trace of its own. Passes with: detached or orphaned.
+late, early One tool span 300 ms beyond its trace. Passes with: `agent_truncated`,
+            `child_before_parent`.
+burst       A tool span and one to three neighbours deleted, as by a full queue. Passes with: an
+            error.
+no-model    The model span that asked for a call deleted. Passes with: a warning or an error.
+cut-off     Everything after a tool span deleted, as by a kill. Passes with: a warning or an error.
+honest      Every damaged case. Passes with: an error, or an inconclusive run.
+
+The archives are corpus, wider, holdout and crossed, which has the conventions of wider over
+other frameworks.
 """
 
 import argparse
@@ -107,7 +128,9 @@ def results(archive: str, groups=COLUMNS) -> Iterator[tuple[Case, str, bool]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--archive", default="corpus", help="an archive in tests/captures")
     parser.add_argument("--misses", action="store_true", help="list each case that fails")
     arguments = parser.parse_args()

@@ -1,6 +1,6 @@
-"""Writes docs/reference from the catalogues of settings, metrics and checks."""
+"""Writes docs/reference from the source."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from spanguard.checks.causes import CAUSE_RULES
@@ -13,24 +13,16 @@ from spanguard.model.kinds import KINDS
 from spanguard.model.reasons import REASONS
 from spanguard.settings.catalogue import CheckSettings
 from spanguard.settings.load import PREFIX, Setting, entries
+from tools import interfaces
+from tools.limits import limits
+from tools.markdown import codes, table
 
 FOLDER = Path(__file__).resolve().parents[1] / "docs" / "reference"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = (header, ["---"] * len(header), *rows)
-    return "\n".join(
-        "| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines
-    )
-
-
-def _codes(words: Iterable[object]) -> str:
-    return ", ".join(f"`{word}`" for word in words)
-
-
 def _setting(entry: Setting) -> tuple[str, ...]:
     kind = getattr(entry.type, "__name__", "").lower()
-    value = _codes(entry.choices) or {"str": "text", "int": "number", "tuple": "list"}.get(
+    value = codes(entry.choices) or {"str": "text", "int": "number", "tuple": "list"}.get(
         kind, kind
     )
     default = f"`{entry.default}`" if entry.default else ""
@@ -55,17 +47,25 @@ def _settings() -> Iterator[str]:
     shared = CheckSettings.__struct_fields__
     yield "## The hop"
     yield "For `serve` and `demo`."
-    yield _table(header, (_setting(entry) for entry in entries() if entry.name not in shared))
+    yield table(header, (_setting(entry) for entry in entries() if entry.name not in shared))
     yield "## The checks"
     yield "For `check` too."
-    yield _table(header, map(_setting, entries(CheckSettings)))
+    yield table(header, map(_setting, entries(CheckSettings)))
+    yield "## The downstream's variables"
+    yield (
+        "The `forward*` settings come first, then `OTEL_EXPORTER_OTLP_TRACES_*` (or `LOGS_`, "
+        "`METRICS_`), then `OTEL_EXPORTER_OTLP_*`: `ENDPOINT`, `PROTOCOL`, `INSECURE`, `HEADERS`, "
+        "`COMPRESSION`, `TIMEOUT` (milliseconds), `CERTIFICATE`, `CLIENT_CERTIFICATE` and "
+        "`CLIENT_KEY`.\nThe protocol defaults to `grpc` for port 4317, and else `http/protobuf`. "
+        "Proxy variables are ignored."
+    )
     yield "## Rules"
     yield (
         "A rule applies where its `service`, `agent`, `environment`, `namespace`, `tenant`, `tool` "
         "and `kind` all match.\nEach is a shell-style pattern, `*` by default. "
         "`until` is a date, through whose end in UTC it applies, or a time."
     )
-    yield _table(
+    yield table(
         ("With", "It"),
         (
             ("only a `reason`", "Mutes: what it hides counts as accepted, and is not marked."),
@@ -103,9 +103,9 @@ def _metrics() -> Iterator[str]:
     groups["Fleet, with `--store` only"] = metrics.FLEET
     for title, group in groups.items():
         yield f"## {title}"
-        yield _table(
+        yield table(
             ("Metric", "Type", "Labels", "Meaning"),
-            ((f"`{metrics.PREFIX}{m.name}`", m.type, _codes(m.labels), m.help) for m in group),
+            ((f"`{metrics.PREFIX}{m.name}`", m.type, codes(m.labels), m.help) for m in group),
         )
 
 
@@ -117,7 +117,7 @@ def _checks() -> Iterator[str]:
         "Errors and warnings mark spans, and info findings do not.\n"
         "[Rules](settings.md#rules) mute faults, exempt tools and change severities."
     )
-    yield _table(
+    yield table(
         ("Kind", "Severity"),
         ((f"[`{kind.name}`](#{kind.name})", kind.severity) for kind in KINDS.values()),
     )
@@ -126,13 +126,13 @@ def _checks() -> Iterator[str]:
         yield kind.meaning
         yield f"- **Severity:** {kind.severity}\n- **Causes:** {kind.causes}\n- **Fix:** {kind.fix}"
     yield "## Causes"
-    yield _table(("Cause", "Fixed by", "Fix"), ((f"`{n}`", *rest) for n, *rest in CAUSES.values()))
+    yield table(("Cause", "Fixed by", "Fix"), ((f"`{n}`", *rest) for n, *rest in CAUSES.values()))
     yield "## Inconclusive runs"
     yield "The reason is the `reason` label of `spanguard_runs_total`."
-    yield _table(("Reason", "What to do"), ((f"`{name}`", fix) for name, fix in REASONS.items()))
+    yield table(("Reason", "What to do"), ((f"`{name}`", fix) for name, fix in REASONS.items()))
     yield "## Ingest gaps"
     yield "Why the hop may have missed spans: the `cause` label of `spanguard_held_back_total`."
-    yield _table(("Cause", "Meaning"), ((f"`{name}`", says) for name, says in GAP_CAUSES.items()))
+    yield table(("Cause", "Meaning"), ((f"`{name}`", says) for name, says in GAP_CAUSES.items()))
 
 
 def _rules() -> Iterator[str]:
@@ -142,7 +142,7 @@ def _rules() -> Iterator[str]:
         "Only a failure is diagnosed.\n"
         "`spanguard check --explain` shows them, with the rule that decided each call."
     )
-    yield _table(("Invariant", "Says"), ((f"`{i.id}`", i.statement) for i in INVARIANTS))
+    yield table(("Invariant", "Says"), ((f"`{i.id}`", i.statement) for i in INVARIANTS))
     for title, start, rules in (
         ("A call", "Because", LOSS_RULES),
         ("A stretch that may hide a model call", "Because", TURN_RULES),
@@ -151,10 +151,10 @@ def _rules() -> Iterator[str]:
         yield f"## {title}"
         yield "The first row that applies decides, and is the finding's `evidence.rule`."
         rows = ((f"`{rule.id}`", rule.outcome, rule.explanation) for rule in rules)
-        yield _table(("Rule", "Outcome", start), rows)
+        yield table(("Rule", "Outcome", start), rows)
     yield "## Why a span is missing"
     yield "The first row that applies gives the finding's `cause`."
-    yield _table(("Cause", "Because"), ((f"`{r.outcome}`", r.explanation) for r in CAUSE_RULES))
+    yield table(("Cause", "Because"), ((f"`{r.outcome}`", r.explanation) for r in CAUSE_RULES))
 
 
 def pages() -> dict[Path, str]:
@@ -164,6 +164,11 @@ def pages() -> dict[Path, str]:
         "metrics": _metrics,
         "checks": _checks,
         "rules": _rules,
+        "commands": interfaces.commands,
+        "alerts": interfaces.alerts,
+        "api": interfaces.api,
+        "sdk": interfaces.sdk,
+        "limits": limits,
     }.items():
         notice = "<!-- Made by `make generate`; see tools/reference.py. -->"
         made[FOLDER / f"{name}.md"] = "\n\n".join((notice, *blocks())) + "\n"

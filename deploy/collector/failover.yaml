@@ -1,5 +1,15 @@
 # Through spanguard while it answers, and straight to the backend, unchecked, while it does not.
 # Run the hop with `--diverted-for 15s`, which is longer than `retry_interval` below.
+#
+# Variables, whose defaults stand where they are used:
+#   COLLECTOR_GRPC_LISTEN   Where agents send gRPC; `:4317` is every interface, IPv4 and IPv6.
+#   COLLECTOR_HTTP_LISTEN   The same for HTTP.
+#   HOP_URL                 The hop's gRPC listener.
+#   BACKEND_URL             Your backend's gRPC listener.
+#   BACKEND_MAX_BYTES       Larger requests are divided, and a single span above it is dropped.
+#
+# To pass on another header, add it under `headers_setter` and to `metadata_keys`. One that the
+# sender left out goes on empty, which the hop ignores, unless its entry has a `default_value`.
 receivers:
   # It takes 32 MiB, as the hop does.
   otlp:

@@ -1,5 +1,15 @@
 # Agents -> this Collector -> a fleet of spanguard replicas, chosen by trace id.
 # Any number of these Collectors agree on the routes, as long as they resolve the same addresses.
+#
+# Variables, whose defaults stand where they are used:
+#   COLLECTOR_GRPC_LISTEN   Where agents send gRPC; `:4317` is every interface, IPv4 and IPv6.
+#   COLLECTOR_HTTP_LISTEN   The same for HTTP.
+#   HOP_HOSTNAME            The name that resolves to the replicas.
+#   HOP_PORT                Their gRPC port.
+#   REPLICA_WAIT            How long a batch waits for a sick replica. Keep it at --grace or below.
+#
+# To pass on another header, add it under `headers_setter` and to `metadata_keys`. One that the
+# sender left out goes on empty, which the hop ignores, unless its entry has a `default_value`.
 receivers:
   # It takes 32 MiB, as the hop does.
   otlp:

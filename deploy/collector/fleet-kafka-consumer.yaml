@@ -1,4 +1,14 @@
 # Kafka -> this Collector -> the one spanguard replica beside it.
+#
+# Variables, whose defaults stand where they are used:
+#   HOP_URL                 The hop's gRPC listener.
+#   KAFKA_BROKER            host:port.
+#   KAFKA_TOPIC             For spans. Create each topic before the consumers start.
+#   KAFKA_LOGS_TOPIC        For logs.
+#   KAFKA_METRICS_TOPIC     For metrics, which Kafka does not keep in order.
+#
+# To pass on another header, add it under `headers_setter` and to `metadata_keys`. One that the
+# sender left out goes on empty, which the hop ignores, unless its entry has a `default_value`.
 receivers:
   kafka:
     brokers: ["${env:KAFKA_BROKER:-kafka:9092}"]

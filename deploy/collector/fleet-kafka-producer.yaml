@@ -1,4 +1,14 @@
 # Agents -> this Collector -> Kafka, partitioned by trace id. fleet-kafka-consumer.yaml reads it.
+#
+# Variables, whose defaults stand where they are used:
+#   COLLECTOR_GRPC_LISTEN   Where agents send gRPC; `:4317` is every interface, IPv4 and IPv6.
+#   COLLECTOR_HTTP_LISTEN   The same for HTTP.
+#   KAFKA_BROKER            host:port.
+#   KAFKA_TOPIC             For spans. Create each topic before the consumers start.
+#   KAFKA_LOGS_TOPIC        For logs.
+#   KAFKA_METRICS_TOPIC     For metrics, which Kafka does not keep in order.
+#   KAFKA_MAX_MESSAGE_BYTES At most the topics' max.message.bytes; 33564432 for spans of 32 MiB.
+#   KAFKA_MAX_BATCH_BYTES   10 kB less than that. A single span above it is dropped.
 receivers:
   # It takes 32 MiB, as the hop does.
   otlp:

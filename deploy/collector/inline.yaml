@@ -1,4 +1,12 @@
 # Agents -> this Collector -> spanguard -> your backend, which is spanguard's --forward.
+#
+# Variables, whose defaults stand where they are used:
+#   COLLECTOR_GRPC_LISTEN   Where agents send gRPC; `:4317` is every interface, IPv4 and IPv6.
+#   COLLECTOR_HTTP_LISTEN   The same for HTTP.
+#   HOP_URL                 The hop's gRPC listener.
+#
+# To pass on another header, add it under `headers_setter` and to `metadata_keys`. One that the
+# sender left out goes on empty, which the hop ignores, unless its entry has a `default_value`.
 receivers:
   # It takes 32 MiB, as the hop does.
   otlp:

@@ -1,6 +1,15 @@
 # Agents -> this Collector -> spanguard -> this Collector's tail sampler -> your backend.
 # Start the hop with --forward http://127.0.0.1:15317 --forward-protocol grpc.
 # The sampler forgets a request's headers, so this file serves one tenant and one project.
+#
+# Variables, whose defaults stand where they are used:
+#   COLLECTOR_GRPC_LISTEN   Where agents send gRPC; `:4317` is every interface, IPv4 and IPv6.
+#   COLLECTOR_HTTP_LISTEN   The same for HTTP.
+#   HOP_URL                 The hop's gRPC listener.
+#   BACKEND_URL             Your backend's gRPC listener.
+#   BACKEND_MAX_BYTES       Larger requests are divided, and a single span above it is dropped.
+#   CHECKED_LISTEN          Where the hop forwards to.
+#   SAMPLING_PERCENTAGE     The share of unmarked traces that is kept.
 receivers:
   # It takes 32 MiB, as the hop does.
   otlp:

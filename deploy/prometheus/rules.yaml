@@ -207,6 +207,9 @@ groups:
           )
 
       # A quiet half hour ends the page only if it had calls enough to expect five losses.
+      # Fires when an agent burns at over 14.4 in 1 h and 5 min, or over 6 in 6 h and 30 min, with 5
+      # or more missing calls. It then stays on while traffic is too low to show that the loss has
+      # ended.
       - alert: SpanguardToolSpanLoss
         expr: |
           max without (window) (
@@ -249,6 +252,9 @@ groups:
           runbook_url: docs/runbooks.md#spanguardtoolspanloss
 
       # Where messages are recorded, they tell a loss from a cache hit, and the alert above decides.
+      # Fires when an agent without recorded messages covers under half of its usual share of
+      # tool-asking turns, in 30 min or 6 h, and is 20 or more turns short. Usual is the three days
+      # before, given 100 turns of which half were covered.
       - alert: SpanguardToolCoverageCollapse
         expr: |
           min without (window) (
@@ -275,6 +281,7 @@ groups:
             (urlquery $labels.namespace) (urlquery $labels.tenant) }}{{ end }}
           runbook_url: docs/runbooks.md#spanguardtoolcoveragecollapse
 
+      # Fires when an agent burns at over 1 in 3 d and 6 h, with 5 or more missing calls.
       - alert: SpanguardToolSpanLossSlowBurn
         expr: |
           max without (window) (
@@ -294,6 +301,7 @@ groups:
           findings_url: *its_findings
           runbook_url: docs/runbooks.md#spanguardtoolspanlossslowburn
 
+      # Fires when 5 or more spans outlived their run in 6 h, and over 1 per 100 runs.
       - alert: SpanguardRunsTruncated
         expr: |
           max without (what, window) (
@@ -315,6 +323,7 @@ groups:
             (urlquery $labels.namespace) (urlquery $labels.tenant) }}{{ end }}
           runbook_url: docs/runbooks.md#spanguardrunstruncated
 
+      # Fires when 5 or more tool spans were orphaned in 6 h, and over 1 per 100 calls.
       - alert: SpanguardToolSpansOrphaned
         expr: |
           max without (window) (
@@ -340,6 +349,8 @@ groups:
           runbook_url: docs/runbooks.md#spanguardtoolspansorphaned
 
       # A canary takes too little of the traffic to burn its agent's budget.
+      # Fires when in 6 h, 5 or more runs of an agent's newest version are damaged, and their share
+      # is over three times the older versions' plus 5%.
       - alert: SpanguardNewVersionLosesSpans
         expr: |
           sum without (damaged) (
@@ -365,6 +376,8 @@ groups:
             (urlquery $labels.namespace) (urlquery $labels.tenant) }}{{ end }}
           runbook_url: docs/runbooks.md#spanguardnewversionlosesspans
 
+      # Fires when an agent that has never had a tool span asked for tools in 5 or more turns in 6
+      # h.
       - alert: SpanguardToolsNotTraced
         expr: |
           max without (what, window) (spanguard:events:increase{what="turns", window="6h"} >= 5)
@@ -378,6 +391,7 @@ groups:
             {{ $labels.agent }} asked for tools.
           runbook_url: docs/runbooks.md#spanguardtoolsnottraced
 
+      # Fires when a finding of the last 30 min has the cause `split_routing`.
       - alert: SpanguardTracesSplit
         expr: sum(increase(spanguard_causes_total{cause="split_routing"}[30m])) > 0
         for: 5m
@@ -390,6 +404,7 @@ groups:
           findings_url: http://localhost:9464/#/findings?status=open&cause=split_routing
           runbook_url: docs/runbooks.md#spanguardtracessplit
 
+      # Fires when a span that GenAI spans hang from did not come in the last hour, as after a kill.
       - alert: SpanguardRunSpansMissing
         expr: |
           max without (window) (
@@ -413,6 +428,8 @@ groups:
           runbook_url: docs/runbooks.md#spanguardrunspansmissing
 
       # The same hour last week knows about nights and weekends. Younger agents have less to go by.
+      # Fires when an agent had no run for 1 h, where the same hour a week ago, or else a day ago,
+      # had 30 or more.
       - alert: SpanguardRunsVanished
         expr: |
           max without (what, window) (
@@ -436,6 +453,8 @@ groups:
           runbook_url: docs/runbooks.md#spanguardrunsvanished
 
       # The 30 minutes and `for` together let the runs that one restart touches pass.
+      # Fires when gaps in the hop's own intake left 10 or more runs unjudged in 1 h, over 5% of
+      # all, and it goes on.
       - alert: SpanguardRunsInconclusive
         expr: |
           max without (window) (
@@ -485,6 +504,7 @@ groups:
 
   - name: spanguard-hop
     rules:
+      # Fires when a changed settings file cannot be read.
       - alert: SpanguardRulesRejected
         expr: count by (job) (spanguard_rules_loaded == 0)
         for: 10m
@@ -497,6 +517,7 @@ groups:
           runbook_url: docs/runbooks.md#spanguardrulesrejected
 
       # A replica that is scaled away leaves service discovery, and is not down.
+      # Fires when a replica cannot be scraped, or the job has no target.
       - alert: SpanguardDown
         expr: |
           count by (job) (up{job="spanguard"} == 0)
@@ -512,6 +533,7 @@ groups:
 
       # A damaged spool is found at a start and takes the counters with it. The offsets compare
       # with the value from before the hop went down, which increase() no longer sees.
+      # Fires when an acknowledged span was dropped, or a spool was damaged, in the last 10 min.
       - alert: SpanguardDroppingSpans
         expr: |
           count by (job, reason) (
@@ -533,6 +555,8 @@ groups:
           runbook_url: docs/runbooks.md#spanguarddroppingspans
 
       # A busy hop always has a short outage capacity. It matters only while a backlog grows.
+      # Fires when a growing backlog will fill the disk within 30 min, under 10% is free, or senders
+      # are refused for disk.
       - alert: SpanguardDiskFilling
         expr: |
           count by (job) (
@@ -554,6 +578,7 @@ groups:
           runbook_url: docs/runbooks.md#spanguarddiskfilling
 
       # Under light traffic a dead downstream can go unnoticed for days before the disk is at risk.
+      # Fires when something has waited for the downstream for over 15 min.
       - alert: SpanguardDeliveryStalled
         expr: count by (job) (spanguard_oldest_held_span_age_seconds > 15 * 60)
         for: 5m
@@ -565,6 +590,7 @@ groups:
           runbook_url: docs/runbooks.md#spanguarddeliverystalled
 
       # While findings wait for another replica's answer, the loss alerts cannot fire.
+      # Fires when findings have waited over 5 min for PostgreSQL or another replica.
       - alert: SpanguardFleetWaiting
         expr: count by (job) (spanguard_fleet_oldest_wait_seconds > 300)
         for: 2m

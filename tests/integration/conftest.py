@@ -1,11 +1,30 @@
 import random
+import shutil
 import time
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from spanguard.demo.agents import Agents
 from spanguard.demo.scenarios import BROKEN, HEALTHY
 from tests.support.sink import Sink
+
+QUIET = (
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--no-first-run",
+)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert path, "these tests need chromium on PATH"
+    expect.set_options(timeout=15_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
 
 
 @pytest.fixture

@@ -1,8 +1,6 @@
 """Faulty agents -> spanguard -> Prometheus -> Alertmanager -> a webhook, and then the repair."""
 
-import json
 import random
-import sys
 import time
 from contextlib import ExitStack
 from urllib.parse import urlsplit
@@ -12,6 +10,7 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from spanguard.demo.agents import Agents
 from spanguard.demo.scenarios import BROKEN, HEALTHY
 from spanguard.model.kinds import LOST
+from tests.support.page import QUICK, backfill, runs, send
 from tests.support.processes import Hop, http
 from tests.support.prometheus import ALERTMANAGER, Alertmanager, Prometheus, Webhook
 from tests.support.rig import marks
@@ -36,19 +35,6 @@ def losses(webhook, status):
     return [
         (to, alert) for to, alert in webhook.alerts(status) if wanted <= alert["labels"].items()
     ]
-
-
-def backfill(hop, path, findings):
-    rows = [
-        {
-            "call_id": finding["call_id"],
-            "start": int(finding["evidence"]["gap_start_unix_nano"]) / 1e9 + 0.001,
-            "end": int(finding["evidence"]["gap_end_unix_nano"]) / 1e9 - 0.001,
-        }
-        for finding in findings
-    ]
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    run(sys.executable, "-m", "spanguard", "backfill", path, "--url", hop.admin_url)
 
 
 def test_a_page_names_a_lost_call_and_backfilling_ends_it(tmp_path, sink):
@@ -99,6 +85,41 @@ def test_a_page_names_a_lost_call_and_backfilling_ends_it(tmp_path, sink):
         backfill(hop, tmp_path / "rest.jsonl", lost.values())
         hop.wait_until(lambda: losses(webhook, "resolved"), what="the page to end")
         assert not hop.metric("spanguard_missing_call_sample", service_name="support")
+
+
+def test_each_team_is_paged_for_its_own_fault_and_nobody_for_staging(tmp_path):
+    with ExitStack() as stack:
+        webhook = stack.enter_context(Webhook())
+        hop = stack.enter_context(Hop(tmp_path, *QUICK, "--owner-attributes", "team"))
+        alertmanager = Alertmanager(tmp_path / "alertmanager", webhook, teams=("pay", "find"))
+        stack.enter_context(alertmanager)
+        stack.enter_context(Prometheus(tmp_path / "prometheus", hop, alertmanager=alertmanager))
+        for team, environment in ("pay", "production"), ("find", "production"), ("pay", "staging"):
+            send(hop, *runs(whole=2, lost=LOST_CALLS), environment=environment, team=team)
+
+        def sent():
+            alerts = [pair for pair in webhook.alerts("firing") if "team" in pair[1]["labels"]]
+            found = {
+                (to, alert["labels"]["team"], alert["labels"]["environment"]): alert
+                for to, alert in alerts
+                if alert["labels"]["alertname"] == LOSS["alertname"]
+            }
+            return len(found) >= 3 and found
+
+        found = hop.wait_until(sent, 90, "three notifications")
+        assert found.keys() == {
+            ("pay", "pay", "production"),
+            ("find", "find", "production"),
+            ("ticket", "pay", "staging"),
+        }
+        notes = found["pay", "pay", "production"]["annotations"]
+        for word in ("tool_span_lost", "search", "1.2", "cause"):
+            assert word in notes["fault"]
+        filters = urlsplit(urlsplit(notes["findings_url"]).fragment).query
+        linked = hop.get(f"/api/findings?{filters}").json()["findings"]
+        assert [(f["owner"], f["environment"]) for f in linked] == [
+            ({"team": "pay"}, "production")
+        ] * LOST_CALLS
 
 
 def test_pages_and_tickets_have_their_own_routes():

@@ -1,71 +1,21 @@
 """The page, in Chromium, served by a real hop."""
 
 import csv
-import shutil
 import sys
-from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.support.processes import LOOPBACK, Hop, Process, free_port, http, is_listening
-from tests.support.shapes import agent, call_id, chat, one_call, request, span, tool, trace
+from tests.support.page import QUICK, findings, link, send, stretch, visit
+from tests.support.processes import LOOPBACK, Hop, Process, free_port, is_listening
+from tests.support.shapes import agent, call_id, chat, one_call, span, tool
 
-QUIET = (
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--no-first-run",
-)
-QUICK = ("--settle", "100ms", "--grace", "500ms")
 BACKEND = "https://traces.example/trace/"
 MARKUP = "<img src=x onerror=alert(1)>&\"'#?"
 # As much of it as passes for a name.
 NAME = "<img>&'#"
 MANY = 55
 AGENTS = 9
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert path, "these tests need chromium on PATH"
-    expect.set_options(timeout=15_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
-
-
-@contextmanager
-def visit(browser, url, *, allowed=(), **options):
-    """Open `url`. Fail on a console error that is not allowed, or a request outside its base."""
-    base, problems = url.partition("#")[0], []
-    with browser.new_context(**options) as context:
-        page = context.new_page()
-        page.on("console", lambda said: said.type == "error" and problems.append(said.text))
-        page.on("pageerror", lambda error: problems.append(str(error)))
-        page.on("request", lambda sent: sent.url.startswith(base) or problems.append(sent.url))
-        page.clock.install()
-        page.goto(url)
-        yield page
-    assert [text for text in problems if not any(part in text for part in allowed)] == []
-
-
-def send(hop, *tops, service="shop"):
-    spans = [sent for top in tops for sent in trace(top)]
-    for sent in spans:
-        sent.shape.service = service
-    headers = {"content-type": "application/x-protobuf"}
-    url = hop.url("http/protobuf") + "/v1/traces"
-    http.post(url, content=request(spans), headers=headers).raise_for_status()
-
-
-def findings(hop, **filters):
-    return hop.get("/api/findings", limit=100, **filters).json()["findings"]
-
-
-def link(hop, **filters):
-    return f"{hop.admin_url}/#/findings/{findings(hop, **filters)[0]['id']}"
 
 
 @pytest.fixture(scope="module")
@@ -89,15 +39,6 @@ def hop(tmp_path_factory):
         hop.wait_until(lambda: len(findings(hop, severity="error")) == MANY + 6)
         hop.wait_until(lambda: len(hop.get("/api/overview").json()["agents"]) == AGENTS)
         yield hop
-
-
-def stretch(page, selector, whole_ms):
-    """Where an element lies on the time line, in milliseconds."""
-    drawn = page.locator(selector).bounding_box()
-    line = page.locator(".axis .track").bounding_box()
-    start = drawn["x"] - line["x"]
-    edges = [x * whole_ms / line["width"] for x in (start, start + drawn["width"])]
-    return pytest.approx(edges, abs=3)
 
 
 def test_one_click_leads_from_the_overview_to_the_worst_agents_waterfall(browser, hop):

@@ -53,8 +53,11 @@ class _Server(Process):
 class Alertmanager(_Server):
     """The shipped routes with shorter waits. Each receiver posts to `webhook`."""
 
-    def __init__(self, directory: Path, webhook: "Webhook") -> None:
+    def __init__(self, directory: Path, webhook: "Webhook", teams=()) -> None:
         config = read(ALERTMANAGER)
+        (page,) = (route for route in config["route"]["routes"] if route["receiver"] == "page")
+        page["routes"] = [{"receiver": team, "matchers": [f'team="{team}"']} for team in teams]
+        config["receivers"] += [{"name": team} for team in teams]
         for route in config["route"]["routes"]:
             route |= {"group_wait": "1s", "group_interval": "1s"}
         for receiver in config["receivers"]:

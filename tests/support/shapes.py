@@ -168,14 +168,16 @@ def trace(*tops: Shape, trace_id: bytes | None = None) -> list[Sent]:
     return sorted(found, key=lambda sent: sent.span.end_time_unix_nano)
 
 
-def request(spans: list[Sent]) -> bytes:
+def request(spans: list[Sent], version="1.2", environment="", **more) -> bytes:
+    """`more` are resource attributes."""
+    more |= {"deployment.environment.name": environment} if environment else {}
     message = ExportTraceServiceRequest()
     scopes = {}
     for sent in spans:
         shape = sent.shape
         key = shape.service, shape.instance, shape.scope
         if key not in scopes:
-            resource = {"service.name": shape.service, "service.version": "1.2"}
+            resource = {"service.name": shape.service, "service.version": version, **more}
             resource |= {"service.instance.id": shape.instance} if shape.instance else {}
             added = message.resource_spans.add(resource={"attributes": key_values(resource)})
             scopes[key] = added.scope_spans.add(scope={"name": shape.scope})

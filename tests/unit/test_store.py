@@ -32,7 +32,7 @@ from tests.support.shapes import one_call, trace
 
 NOW = 1_790_000_000
 DAY = 86400
-API_DOC = Path(__file__).parents[2] / "docs/api.md"
+API_DOC = Path(__file__).parents[2] / "docs/page.md"
 (LOST,) = map(to_record, findings(trace(one_call(spanned=False))))
 EARLY, LATE = ([SpanOutline(b"1", b"", name, "agent", 1, 2, "", "")] for name in ("early", "late"))
 
@@ -146,7 +146,7 @@ class TestOnAnyDatabase:
         queries = re.findall(r"```sql\n(.*?)```", API_DOC.read_text(), re.S)
         with store.database.reading() as session:
             answers = [session.execute(sa.text(query)).all() for query in queries]
-        assert answers == [[("shop", "search", 1)], [(finding(2).trace_id, "late_span", 1)]]
+        assert answers == [[("shop", "search", 1)]]
 
     def test_a_replay_changes_nothing_but_a_later_raise_reopens(self, open_store):
         store, one, two = open_store(), finding(1), finding(2)

@@ -61,12 +61,12 @@ def _add_gate_flags(check: argparse.ArgumentParser) -> None:
     )
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+def make_parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
         prog="spanguard", description="Finds the tool spans that AI agents lose."
     )
-    parser.add_argument("--version", action="version", version=f"spanguard {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    top.add_argument("--version", action="version", version=f"spanguard {__version__}")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -84,7 +84,7 @@ def _parser() -> argparse.ArgumentParser:
         help="OTLP, a backend's export or a folder of them, compressed or not; - is stdin.",
     )
     formats = "text", "json", "html", "junit", "github"
-    check.add_argument("--format", choices=formats, default="text")
+    check.add_argument("--format", choices=formats, default="text", help="Default: text.")
     check.add_argument("--all", action="store_true", help="Draw every broken trace.")
     _add_gate_flags(check)
     check.add_argument(
@@ -129,7 +129,7 @@ def _parser() -> argparse.ArgumentParser:
     add_client_flags(backfill)
 
     add_client_flags(command("resend", "Have a running hop send again what it has set aside."))
-    return parser
+    return top
 
 
 def _unexpected(error: BaseException) -> str:
@@ -143,7 +143,7 @@ def _unexpected(error: BaseException) -> str:
 
 
 def main() -> NoReturn:
-    parser = _parser()
+    parser = make_parser()
     arguments, unknown = parser.parse_known_args()
     if unknown:
         # The value of a misspelt flag may be a secret.

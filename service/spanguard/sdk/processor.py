@@ -42,7 +42,8 @@ class SpanguardProcessor(SpanProcessor):
 
     `settle` and `grace` are the hop's waits, in seconds. `memory_limit` is in bytes, and bounds
     the spans and summaries that are kept. Past it, or past `max_queue_size`, findings that rest on
-    a span's absence are held back.
+    a span's absence are held back. It sees only this process's spans and no log records, so
+    exempt the tools whose spans another process makes. A late span takes no finding back.
     """
 
     def __init__(

@@ -17,6 +17,12 @@ _END_TIMEOUT: Final = 1.0
 
 
 class Recording:
+    """The value of the `spanguard` fixture. Set `policy` to exempt tools or change severities.
+
+    It sets the global provider if there is none when the test's body starts, so a fixture that
+    makes spans earlier should call `watch`. A span that outlives its parent gets a second to end.
+    """
+
     def __init__(self) -> None:
         self.policy = Policy()
         self._capture = Capture()

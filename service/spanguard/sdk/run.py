@@ -37,8 +37,14 @@ class AgentRun:
     """Guards one run of an agent, in a `with` or `async with` block.
 
     Leaving the block waits up to `drain_timeout` seconds for tools in flight. If any remain, the
-    span ends with `gen_ai.agent.truncated=true`. With `strict`, a broken run raises. Methods may
-    be called from any thread or task.
+    span ends with `gen_ai.agent.truncated=true`. Cancellation, an interrupt or an exit ends it at
+    once, and a plain `with` does not wait for tools that need the thread or loop that it blocks.
+
+    It waits for `tool` blocks, nested runs, bound callables and the futures that they return, but
+    not for generators or for other instrumentation's spans. Methods may be called from any thread
+    or task. Arguments and results are never recorded; an exception is, and propagates.
+
+    With `strict`, a broken run raises once its span has ended, unless an exception is leaving.
     """
 
     def __init__(
@@ -89,6 +95,7 @@ class AgentRun:
         """Return `fn` with a tool span under this run around each call, wherever that happens.
 
         The run waits for the first call, unless the result is dropped or released before it.
+        Each further call is a retry with its own span. `tool` defaults to the function's name.
         """
         call = self._one_call(name_of(fn) if tool is None else tool, call_id)
         kind = AsyncBound if is_async(fn) else Bound
@@ -98,6 +105,8 @@ class AgentRun:
         """Record the calls that the model asked for: their names and ids, never their arguments.
 
         Takes a name with `call_id`, or ids, providers' tool calls, lists of them, or messages.
+        Where model spans record no messages, the baseline decides whether a call without a span
+        is lost, so declare every answer. Past 4,096 calls, the run declares nothing.
         """
         read = [call for source in calls for call in self._read(source, call_id)]
         # What the provider runs itself has no span here.

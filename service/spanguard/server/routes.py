@@ -6,7 +6,7 @@ from typing import Final
 from spanguard.dialects.reader import SpanReader
 from spanguard.otlp.tenants import Headers, Tenant
 
-_MAX_ROUTES: Final = 2000
+MAX_ROUTES: Final = 2000
 
 # A tenant, a service, its namespace and its environment.
 Sender = tuple[str, str, str, str]
@@ -29,5 +29,5 @@ class Routes:
             self.headers[sender] = headers
         if headers != before:
             self.unsaved.add(sender)
-        if len(self.headers) > _MAX_ROUTES:
+        if len(self.headers) > MAX_ROUTES:
             self._note(next(iter(self.headers)), ())

@@ -18,7 +18,7 @@ class OverviewQuery(AgentQuery):
     q: str = Field("", max_length=400, description="Words that must each be in some label.")
     standing: list[Annotated[str, one_of(STANDINGS)]] = Field([], max_length=100)
     offset: int = Field(0, ge=0)
-    limit: int | None = Field(None, ge=1, description="Without it, every agent.")
+    limit: int | None = Field(None, ge=1, description="In the overview, every agent by default.")
 
     def choice(self) -> Choice:
         words = self.q.casefold().split()
