@@ -30,7 +30,7 @@ inhibit_rules:
   - source_matchers: ['alertname="SpanguardToolSpanLoss"']
     target_matchers:
       - alertname=~"SpanguardToolSpanLossSlowBurn|SpanguardToolCoverageCollapse|SpanguardToolsNotTraced|SpanguardNewVersionLosesSpans"
-    equal: [service_name, agent, environment, namespace, tenant]
+    equal: [service_name, agent, environment, namespace, tenant, team]
   # Traces that are split look like runs that lack their span, and like tools that have none.
   - source_matchers: ['alertname="SpanguardTracesSplit"']
     target_matchers:

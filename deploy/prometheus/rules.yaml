@@ -235,19 +235,22 @@ groups:
             {{ $labels.service_name }} / {{ $labels.agent }} has {{ printf "%.0f" $value }} recent
             tool or model calls whose span is lost or detached.
           fault: &fault >-
-            {{ with printf "topk(1, spanguard_missing_call_fault{service_name=%q, agent=%q, environment=%q, namespace=%q, tenant=%q})"
-            $labels.service_name $labels.agent $labels.environment $labels.namespace $labels.tenant | query }}
+            {{ $who := "" }}{{ range $k, $v := $labels }}{{ $who = printf "%s, %s=%q" $who $k $v }}{{ end }}
+            {{- with printf "topk(1, spanguard_missing_call_fault{agent=%q, environment=%q, namespace=%q, tenant=%q%s})"
+            $labels.agent $labels.environment $labels.namespace $labels.tenant $who | query }}
             {{- with (first .).Labels }}{{ .kind }}{{ with .tool }} of tool {{ . }}{{ end }}
             {{- with .service_version }} in version {{ . }}{{ end }}; cause {{ .cause }}
             {{- with .fixed_by }}, for the {{ . }} to fix{{ end }}{{ end }}{{ end }}
           call_ids: &call_ids >-
-            {{ with printf "topk(1, spanguard_missing_call_sample{service_name=%q, agent=%q, environment=%q, namespace=%q, tenant=%q})"
-            $labels.service_name $labels.agent $labels.environment $labels.namespace $labels.tenant | query }}
+            {{ $who := "" }}{{ range $k, $v := $labels }}{{ $who = printf "%s, %s=%q" $who $k $v }}{{ end }}
+            {{- with printf "topk(1, spanguard_missing_call_sample{agent=%q, environment=%q, namespace=%q, tenant=%q%s})"
+            $labels.agent $labels.environment $labels.namespace $labels.tenant $who | query }}
             {{- . | first | label "call_ids" }}{{ end }}
           findings_url: &its_findings >-
             http://localhost:9464/#/findings?status=open&severity=error&
-            {{- with printf "topk(1, spanguard_missing_call_fault{service_name=%q, agent=%q, environment=%q, namespace=%q, tenant=%q})"
-            $labels.service_name $labels.agent $labels.environment $labels.namespace $labels.tenant | query }}
+            {{- $who := "" }}{{ range $k, $v := $labels }}{{ $who = printf "%s, %s=%q" $who $k $v }}{{ end }}
+            {{- with printf "topk(1, spanguard_missing_call_fault{agent=%q, environment=%q, namespace=%q, tenant=%q%s})"
+            $labels.agent $labels.environment $labels.namespace $labels.tenant $who | query }}
             {{- . | first | label "filters" }}{{ else }}service={{ urlquery $labels.service_name }}{{ end }}
           runbook_url: docs/runbooks.md#spanguardtoolspanloss
 
@@ -493,7 +496,7 @@ groups:
         expr: |
           sum without (window) (sum_over_time(
             spanguard:events:increase{what=~"whole_runs|judged_runs", window="1h"}[30d:1h]
-          ))
+          ) or spanguard:events:increase{what=~"whole_runs|judged_runs", window="1h"})
       - record: spanguard:whole_runs:ratio30d
         expr: |
           spanguard:runs:increase30d{what="whole_runs"}

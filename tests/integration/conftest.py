@@ -7,15 +7,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from spanguard.demo.agents import Agents
 from spanguard.demo.scenarios import BROKEN, HEALTHY
+from tests.support.page import QUIET
 from tests.support.sink import Sink
-
-QUIET = (
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--no-first-run",
-)
 
 
 @pytest.fixture(scope="module")

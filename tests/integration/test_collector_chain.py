@@ -13,17 +13,17 @@ from tests.support.processes import Hop, OtlpPorts
 from tests.support.sink import Sink
 
 # For each broken run: the operation of every span that is marked, and the marks beside the kind.
+VIOLATED = {"spanguard.verdict"}
+UNACCOUNTED = VIOLATED | {"spanguard.unaccounted_time_ms"}
 MARKS = {
-    "tool_span_lost": {
-        "invoke_agent": {"spanguard.lost_call_ids", "spanguard.unaccounted_time_ms"}
-    },
-    "tool_span_detached": {
-        "invoke_agent": {"spanguard.unaccounted_time_ms"},
+    "tool_span_lost": {"invoke_agent": UNACCOUNTED | {"spanguard.lost_call_ids"}},
+    "tool_span_detached": {"invoke_agent": UNACCOUNTED, "execute_tool": set()},
+    "tool_span_orphaned": {"invoke_agent": VIOLATED, "execute_tool": set()},
+    "child_before_parent": {"invoke_agent": VIOLATED, "chat": set()},
+    "agent_truncated": {
+        "invoke_agent": VIOLATED | {"gen_ai.agent.truncated"},
         "execute_tool": set(),
     },
-    "tool_span_orphaned": {"invoke_agent": set(), "execute_tool": set()},
-    "child_before_parent": {"invoke_agent": set(), "chat": set()},
-    "agent_truncated": {"invoke_agent": {"gen_ai.agent.truncated"}, "execute_tool": set()},
     "usage_mismatch": {
         "invoke_agent": {"spanguard.usage.input_tokens", "spanguard.usage.output_tokens"}
     },
@@ -123,6 +123,7 @@ def test_every_span_arrives_and_only_broken_runs_are_marked(tmp_path, sink, play
             assert operation not in marks.setdefault(kind, {})
             marks[kind][operation] = set(added)
             del span.attributes[own:]
+            del span.events[len(before[span.span_id][-1].events) :]
     assert marks == MARKS
     assert after == before
 

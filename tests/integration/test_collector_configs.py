@@ -75,7 +75,7 @@ def test_a_mirror_is_judged_and_its_hop_cannot_disturb_the_main_path(tmp_path, s
         shipped("mirror", tmp_path, hop, sink) as (collector, send),
     ):
         sent = send(lost())
-        hop.wait_until(lambda: hop.metric("spanguard_missing_calls_total") == 1)
+        hop.wait_until(lambda: hop.metric("spanguard_findings_total", kind="tool_span_lost"))
         hop.send_signal(fate)
         try:
             for _ in range(50):

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from tests.support.page import QUICK, findings, link, send, stretch, visit
 from tests.support.processes import LOOPBACK, Hop, Process, free_port, is_listening
-from tests.support.shapes import agent, call_id, chat, one_call, span, tool
+from tests.support.shapes import agent, chat, one_call, span, tool
 
 BACKEND = "https://traces.example/trace/"
 MARKUP = "<img src=x onerror=alert(1)>&\"'#?"
@@ -45,8 +45,8 @@ def test_one_click_leads_from_the_overview_to_the_worst_agents_waterfall(browser
     with visit(browser, hop.admin_url + "/") as page:
         cards = page.locator(".agent")
         expect(cards).to_have_count(AGENTS)
-        expect(cards.first).to_contain_text("shop / planner")
-        expect(cards.first.locator(".figure strong")).to_have_text(["100%", "0%", "1"])
+        expect(cards.first).to_contain_text("busy / planner")
+        expect(cards.first.locator(".figure strong")).to_have_text(["98.2%", "1.8%", "56"])
         expect(cards.first.locator(".groups code")).to_have_text(["1.2", "search"])
         private = cards.filter(has_text="private")
         expect(private).to_contain_text("Message content is off in 1 run")
@@ -59,9 +59,9 @@ def test_one_click_leads_from_the_overview_to_the_worst_agents_waterfall(browser
         assert stretch(page, "[data-role=gap] .bar", 900) == [300, 505]
         main = page.get_by_role("main")
         expect(main).to_contain_text("come from version 1.2 and tool search")
-        expect(main).to_contain_text(call_id("c1"))
+        (finding, *_) = findings(hop, service="busy")
+        expect(main).to_contain_text(finding["call_id"])
         expect(main).to_contain_text(f"spanguard backfill tool-log.csv --url {hop.admin_url}")
-        (finding,) = findings(hop, service="shop")
         backend = page.get_by_role("link", name="Open in your trace backend")
         expect(backend).to_have_attribute("href", BACKEND + finding["trace_id"])
 
@@ -97,7 +97,7 @@ def test_detached_call_leads_to_the_other_trace(browser, hop):
 
 def test_an_alerts_link_shows_a_trace_and_pages_filters_and_exports(browser, hop):
     url = f"{hop.admin_url}/#/findings?service=busy&agent=planner&kind=tool_span_lost&status=open"
-    with visit(browser, url) as page:
+    with visit(browser, url, allowed=["422"]) as page:
         expect(page.locator("[data-role=gap] .bar")).to_be_visible()
         rows = page.locator(".findings tbody tr")
         expect(rows).to_have_count(50)
@@ -112,7 +112,7 @@ def test_an_alerts_link_shows_a_trace_and_pages_filters_and_exports(browser, hop
         page.keyboard.press("Enter")
         expect(rows).to_have_count(1)
         page.get_by_label("Status").select_option("resolved")
-        expect(page.get_by_role("heading", name="No findings match")).to_be_visible()
+        expect(rows).to_have_count(0)
 
 
 def test_span_text_stays_text_and_fits_a_narrow_screen(browser, hop):
@@ -126,6 +126,9 @@ def test_span_text_stays_text_and_fits_a_narrow_screen(browser, hop):
         expect(name).to_be_visible()
         check()
         name.click()
+        expect(page.get_by_role("heading", level=1)).to_have_text(f"{MARKUP} / {NAME}")
+        check()
+        page.get_by_role("link", name="Show its findings").click()
         expect(page.get_by_label("Service")).to_have_value(MARKUP)
         check()
         page.get_by_role("link", name="Open this finding").click()

@@ -5,7 +5,6 @@ import re
 import shlex
 import subprocess
 import sys
-from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
@@ -51,7 +50,8 @@ def hop(tmp_path_factory):
         send(hop, long_run(), service="long", version=VERSION)
         turns = chat(5, 300, calls=["b1:first", "b2:second"]), chat(505, 895, gets=["b1", "b2"])
         send(hop, agent(0, 900, *turns), service="twice")
-        send(hop, one_call(spanned=False, call="u1", name=""), service="mixed")
+        unnamed = one_call(call="u0", name=""), one_call(spanned=False, call="u1", name="")
+        send(hop, *unnamed, service="mixed")
         hop.wait_until(lambda: len(findings(hop, severity="error")) == 8)
         send(hop, agent(0, 600, tool(300, 1000, "u2"), name=""), service="mixed")
         send(hop, *runs(lost=55), service="mixed")
@@ -68,11 +68,10 @@ def test_an_alerts_link_leads_to_the_fault_that_paged(browser, hop):
     (sample,) = (
         sample.labels
         for sample in hop.metrics()
-        if sample.name == "spanguard_missing_call_sample"
+        if sample.name == "spanguard_missing_call_fault"
         and (sample.labels["service_name"], sample.labels.get("agent", "")) == ("mixed", "")
     )
-    filters = {"service": "mixed", "agent": "(none)", "kind": sample["kind"], "status": "open"}
-    with visit(browser, f"{hop.admin_url}/#/findings?{urlencode(filters)}") as page:
+    with visit(browser, f"{hop.admin_url}/#/findings?status=open&{sample['filters']}") as page:
         expect(page.locator(".findings tbody tr")).to_have_count(1)
         expect(page.locator(".trace")).to_contain_text(call_id("u1"))
         expect(page.locator(".trace")).to_contain_text("has no span")
@@ -104,14 +103,17 @@ def test_an_orphans_run_finds_the_orphan(tmp_path):
 
 def test_the_search_says_what_the_hop_knows_of_a_trace(browser, tmp_path):
     whole, begun = trace(one_call()), trace(one_call(call="c2"))
-    with Hop(tmp_path) as hop, visit(browser, hop.admin_url + "/#/findings") as page:
+    with (
+        Hop(tmp_path) as hop,
+        visit(browser, hop.admin_url + "/#/findings", allowed=["422"]) as page,
+    ):
         post(hop, request(whole + begun[:1]))
         judged(hop, 1)
         for text, said in (
             (whole[0].span.trace_id.hex(), "This trace is whole"),
             (begun[0].span.trace_id.hex(), "still waiting"),
             ("f" * 32, "not remembered"),
-            ("f" * 31, "malformed"),
+            ("f" * 33, "malformed"),
         ):
             search(page, text)
             expect(page.locator(".notice")).to_contain_text(said)

@@ -3,15 +3,24 @@
 import json
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 
+from spanguard.store.findings import Store
+from spanguard.store.records import DAY, Limits
 from tests.support.rig import Rig
 from tests.support.senders import post
 from tests.support.shapes import EPOCH, new_id, one_call, request, trace
 from tests.support.tools import run
 
+QUIET = (
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--no-first-run",
+)
 QUICK = ("--settle", "100ms", "--grace", "500ms")
 
 
@@ -63,9 +72,14 @@ def stretch(page, selector, whole_ms):
 def earlier(directory, hours, **settings):
     """A hop that ran so long ago, in the data folder of a `Hop` in `directory`."""
     (folder := directory / "data").mkdir(exist_ok=True)
-    rig = Rig(folder, started=time.time() - EPOCH / 1e9 - hours * 3600, **settings)
+    then = time.time() - hours * 3600
+    rig = Rig(folder, started=then - EPOCH / 1e9, **settings)
     yield rig
-    rig.wait(600)
+    rig.wait(60)
+    totals = {who: counts.totals() for who, counts in rig.pipeline.tally.agents.items()}
+    limits = Limits(7 * DAY, 10**6, 2**29)
+    with closing(Store(folder / "findings.db", limits, 1, lambda: then)) as store:
+        store.record_totals(totals, {})
     rig.restart()
     rig.spool.close()
 

@@ -30,7 +30,8 @@ def _plain(text: str) -> str:
 
 def _filters(finding: Finding) -> str:
     names = "service", "agent", "environment", "namespace", "tenant", "kind", "tool"
-    return urlencode({name: getattr(finding, name) or NONE for name in (*names, "service_version")})
+    named = [(name, getattr(finding, name) or NONE) for name in (*names, "service_version")]
+    return urlencode(named + [("owner", "=".join(pair)) for pair in finding.owner.items()][:1])
 
 
 def can_page(finding: Finding) -> bool:

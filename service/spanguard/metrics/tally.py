@@ -19,6 +19,8 @@ class Tally:
     def __init__(self, max_agents: int) -> None:
         self.agents: dict[Who, AgentCounts] = {}
         self.unsaved: set[Who] = set()
+        # Agents that gave up their series, until the store has their last counts.
+        self.evicted: dict[Who, AgentCounts] = {}
         # Counters without a service, keyed by what they count.
         self.counts: Counter[str] = Counter()
         # By tenant, service and cause.
@@ -69,7 +71,9 @@ class Tally:
         return who if fair else shared
 
     def _evict(self, who: Who) -> None:
-        del self.agents[who]
+        evicted = self.agents.pop(who)
+        if len(self.evicted) < self._max_agents:
+            self.evicted[who] = evicted
         self.unsaved.add(who)
         self._sizes = None
 

@@ -38,7 +38,7 @@ export function figures(sums) {
     unknown
       ? figure("Loss rate", "–", "cannot be judged")
       : figure("Loss rate", percent(missing, judged), `${count(missing)} of ${plural(judged, "call")}`, missing > 0 && "error"),
-    figure("Tool coverage", percent(turns.covered, asked), `${count(turns.covered)} of ${plural(asked, "turn")}, at first sight`),
+    figure("Tool coverage", percent(turns.covered, asked), `${count(turns.covered)} of ${plural(asked, "turn")}${turns.uncovered > missing && runs.violated ? ", at first sight" : ""}`),
     figure("Runs", count(runsOf(sums)), verdicts.join(", ") || (runs.ok ? "all whole" : "none")),
   ];
 }

@@ -24,7 +24,7 @@ const CAUSES = {
   queue_overflow: "Export queue overflowed",
   filtered: "Filtered out",
   not_instrumented: "Not instrumented",
-  regression: "Began with a version",
+  regression: "Regression",
   context_lost: "Trace context lost",
   process_exited: "Process exited",
   split_routing: "Traces split between hops",

@@ -63,7 +63,8 @@ def totals_and_advice(report: Report, *, everything: bool) -> Iterator[str]:
     if totals.by("severity")["info"]:
         yield "            --format json lists the info findings too"
     services = sorted(totals.services.items(), key=lambda pair: (-pair[1].reasons.total(), pair[0]))
-    for service, coverage in services if everything else services[:_MAX_EXAMPLES]:
+    advised = [pair for pair in services if pair[1].advice()][:_MAX_EXAMPLES]
+    for service, coverage in services if everything else advised:
         shares = ", ".join(f"{name} {n}/{coverage.runs}" for name, n in coverage.checked.items())
         yield f"\nCoverage of {printable(service)}: {shares}"
         yield from (f"  {line}" for line in coverage.advice())

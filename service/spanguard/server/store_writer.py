@@ -116,8 +116,8 @@ class StoreWriter:
     # ---- Writing ----
 
     def totals(self) -> Totals:
-        agents = self._engine.pipeline.tally.agents
-        return {who: agent.totals() for who, agent in agents.items()}
+        tally = self._engine.pipeline.tally
+        return {who: agent.totals() for who, agent in (tally.evicted | tally.agents).items()}
 
     def _after_checkpoint(self) -> None:
         """The counters are read here, where they are committed and cannot fall back."""
@@ -176,7 +176,9 @@ class StoreWriter:
                 self._applied = policy
             if totals is not None:
                 self._maintain_at = now if over_limits else now + _MAINTAIN_EVERY
-                self.recorded = totals
+                self.recorded, tally = totals, self._engine.pipeline.tally
+                gone = tally.evicted.items()
+                tally.evicted = {who: c for who, c in gone if totals.get(who) != c.totals()}
         self._tried, self._round = True, None
         self._round_ended.set()
         self._round_ended = asyncio.Event()

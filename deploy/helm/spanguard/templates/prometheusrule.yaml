@@ -4,7 +4,7 @@
 {{- $groups := (.Files.Get "files/rules.yaml" | fromYaml).groups | required "files/rules.yaml holds no rules" }}
 {{- $numbers := dict "spanguard:objective:ratio" $values.objective "spanguard:minimum_missing:calls" $values.minimumMissingCalls "spanguard:whole_runs_objective:ratio" ($values.wholeRunsObjective | default 0.99) }}
 {{- $owners := list "tenant" }}
-{{- range regexFindAll "[^\\s,\\[\\]]+" (.Values.settings.owner_attributes | default "" | toString) -1 }}
+{{- range regexFindAll "[^\\s,\\[\\]]+" (.Values.settings.owner_attributes | default "team" | toString) -1 }}
 {{- $owners = append $owners (regexReplaceAll "\\W" . "_") }}
 {{- end }}
 {{- range $group := $groups }}
