@@ -127,3 +127,10 @@ def test_json_has_the_table_and_the_gate(check):
         (None, 4, 3),
         ("search", 4, 3),
     ]
+
+
+@pytest.mark.parametrize("flag", ["--service=bank", "--since=1h", "--trace=12", "--limit=1"])
+def test_a_flag_that_chooses_traces_is_not_ignored_for_files(check, flag):
+    status, _, error = check(runs(2), flag)
+    assert status == 2
+    assert "need --from" in error

@@ -16,6 +16,7 @@ from typing import IO
 
 from msgspec.json import encode
 
+from spanguard.cli.fetch_flags import has_fetch_flags
 from spanguard.cli.files import read_files
 from spanguard.cli.main import CommandError
 from spanguard.formats import InputError
@@ -32,6 +33,8 @@ from spanguard.settings.load import load
 def run(arguments: argparse.Namespace) -> int:
     if bool(arguments.files) == bool(arguments.source):
         raise CommandError("give either files or --from BACKEND URL")
+    if arguments.files and has_fetch_flags(arguments):
+        raise CommandError("files are judged whole; --service, --since and the like need --from")
     policy = load(vars(arguments), os.environ).policy()
     baseline = _baseline(arguments.baseline) if arguments.baseline else None
     gate = Gate(arguments.fail_on, arguments.min_runs, arguments.max_loss_rate, baseline)

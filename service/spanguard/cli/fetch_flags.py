@@ -7,6 +7,11 @@ DEFAULT_LIMIT = 5000
 DEFAULT_MIN_AGE = "1m"
 
 
+def has_fetch_flags(arguments: argparse.Namespace) -> bool:
+    add_fetch_flags(parser := argparse.ArgumentParser())
+    return not all(item in vars(arguments).items() for item in vars(parser.parse_args([])).items())
+
+
 def add_fetch_flags(parser: argparse.ArgumentParser) -> None:
     """`arguments.source` is `[kind, url]`, or None."""
     add = parser.add_argument_group(
