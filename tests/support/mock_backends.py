@@ -26,6 +26,8 @@ class _Handler(BaseHTTPRequestHandler):
         query = {name: ",".join(values) for name, values in parse_qs(url.query).items()}
         if mock.scripted:
             status, body, headers = mock.scripted.pop(0)
+        elif url.path.endswith(mock.failing):
+            status, body, headers = 500, "damaged block", {}
         else:
             body, headers = mock.answer(url.path, query), {}
             status, body = (404, "404 page not found") if body is None else (200, body)
@@ -44,6 +46,8 @@ class Mock(ThreadingHTTPServer):
     """`old` leaves out the newer of a backend's two APIs. `scripted` answers go first."""
 
     kind: str
+    # The ends of the paths that answer 500.
+    failing: tuple[str, ...] = ()
 
     def __init__(self, traces: list[list[Sent]], old=False, tls: ssl.SSLContext | None = None):
         super().__init__((LOOPBACK, 0), _Handler)

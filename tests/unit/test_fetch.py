@@ -145,6 +145,24 @@ def test_a_trace_that_tempo_cut_is_left_out(capsys):
     assert "1 trace(s) that were not returned whole" in capsys.readouterr().err
 
 
+def test_a_trace_that_fails_stops_nothing_unless_most_do(capsys):
+    traces = [run(100), run(200, spanned=False), run(300)]
+    with JaegerV3(traces) as mock:
+        mock.failing = (id_of(traces[0]),)
+        assert verdicts(mock) == {"ok": 1, "violated": 1}
+        assert "500: damaged block" in capsys.readouterr().err
+        assert "500: damaged block" in failure(mock, "--trace", id_of(traces[0]))
+        mock.failing += (id_of(traces[1]),)
+        assert "500: damaged block" in failure(mock)
+
+
+def test_a_tool_span_in_a_trace_that_was_not_returned_is_not_lost():
+    elsewhere = ago(1000, tool(305, 500, "c1"))
+    with Tempo([ago(1000, one_call(spanned=False)), elsewhere]) as mock:
+        mock.partial = (id_of(elsewhere),)
+        assert verdicts(mock) == {"inconclusive": 1}
+
+
 def test_it_waits_as_long_as_a_rate_limit_asks(slept):
     with Langfuse([run(100)]) as mock:
         mock.scripted = [(429, "", {"retry-after": "7"}), (503, "", {})]

@@ -80,6 +80,8 @@ def _notes(download: Download, arguments: argparse.Namespace) -> list[str]:
         )
     if download.unreadable > 0:
         notes.append(f"left out {download.unreadable} trace(s) that were not returned whole")
+    if download.failure:
+        notes.append(str(download.failure))
     return notes
 
 

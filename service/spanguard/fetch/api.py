@@ -40,6 +40,10 @@ class NotThere(FetchError):
     """The server has no such path or thing, or answers in another API's shape."""
 
 
+class Failed(FetchError):
+    """The server could not give this one answer, and may give others."""
+
+
 class Api:
     """`variables` names where credentials come from, for errors."""
 
@@ -82,7 +86,7 @@ class Api:
                 for piece in response.stream(1 << 20, decode_content=True):
                     content += piece
                     if len(content) > MAX_ANSWER:
-                        raise FetchError(f"{place} answered with over {MAX_ANSWER >> 20} MiB")
+                        raise Failed(f"{place} answered with over {MAX_ANSWER >> 20} MiB")
         except exceptions.HTTPError as error:
             raise FetchError(f"no answer from {self.url}: {_why(error)}") from None
         if response.status != 200:
@@ -103,7 +107,9 @@ class Api:
             return FetchError(f"{said}: its rate limit outlasted the retries; lower --limit")
         if content.strip() and not content.lstrip().startswith(b"<"):
             said += f": {self._quoted(content[: 1 << 16].decode(errors='replace'))}"
-        return NotThere(said) if response.status in (404, 405, 501) else FetchError(said)
+        if response.status in (404, 405, 501):
+            return NotThere(said)
+        return Failed(said) if response.status == 500 else FetchError(said)
 
     def _quoted(self, text: str) -> str:
         """A server may repeat the headers that it was sent."""
