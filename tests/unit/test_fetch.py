@@ -11,9 +11,10 @@ from contextlib import closing
 import pytest
 import trustme
 
+from spanguard.cli import check as command
 from spanguard.cli.fetch_flags import add_fetch_flags
 from spanguard.cli.fetching import fetch_traces
-from spanguard.cli.main import CommandError
+from spanguard.cli.main import CommandError, make_parser
 from spanguard.fetch import api, windows
 from spanguard.fetch.backend import SECOND, Listed, Period, iso
 from spanguard.model.policy import Policy
@@ -130,6 +131,18 @@ def test_traces_that_may_get_more_spans_are_left_out(capsys):
         assert verdicts(mock, "--min-age", "0").total() == 3
         assert not verdicts(mock, "--min-age", "1h")
         assert "left out 3" in capsys.readouterr().err
+
+
+def test_the_report_counts_what_was_judged_and_says_what_was_not(capsys):
+    def report(*flags: str) -> str:
+        command.run(make_parser().parse_args(["check", "--from", "tempo", mock.url, *flags]))
+        return capsys.readouterr().out
+
+    with Tempo([chosen := run(100), run(100), run(200)]) as mock:
+        assert f"{len(chosen)} in 1 trace(s)" in report("--trace", id_of(chosen))
+        assert "No agent run was found" not in report("--min-age", "1h")
+        for form in "html", "json":
+            assert "--limit 2 cut the period short" in report("--limit", "2", "--format", form)
 
 
 def test_an_empty_period_is_said_to_be(capsys):

@@ -25,7 +25,7 @@ from spanguard.offline.checker import BatchChecker
 from spanguard.offline.tree import draw, explain
 from spanguard.report import as_json, as_text
 from spanguard.report.gate import Baseline, Gate
-from spanguard.report.report import Report
+from spanguard.report.report import Extent, Report
 from spanguard.report.totals import Totals
 from spanguard.settings.load import load
 
@@ -51,14 +51,13 @@ def run(arguments: argparse.Namespace) -> int:
             if arguments.source:
                 from spanguard.cli.fetching import fetch_traces
 
-                fetch_traces(arguments, checker)
+                extent = fetch_traces(arguments, checker)
             else:
                 read_files(arguments.files, checker)
+                extent = Extent(checker.spans, checker.traces)
             totals = _judge(checker, arguments, later)
-            counts = checker.spans, checker.traces, checker.unplaced
-            report = Report(
-                totals, gate.judge(totals), *counts, checker.scopes, checker.unrecognised
-            )
+            counts = checker.unplaced, checker.scopes, checker.unrecognised
+            report = Report(totals, gate.judge(totals), extent, *counts)
             later.seek(0)
             _finish(report, arguments, later)
     except InputError as error:

@@ -17,17 +17,18 @@ from spanguard.fetch.connection import connect
 from spanguard.fetch.download import OPEN_TRACE_FACTOR, Download
 from spanguard.model.text import printable
 from spanguard.offline.checker import BatchChecker
+from spanguard.report.report import Extent
 from spanguard.settings.units import Duration
 
 
-def fetch_traces(arguments: argparse.Namespace, checker: BatchChecker) -> None:
+def fetch_traces(arguments: argparse.Namespace, checker: BatchChecker) -> Extent:
     try:
-        _fetch(arguments, checker)
+        return _fetch(arguments, checker)
     except FetchError as error:
         raise CommandError(printable(str(error))) from None
 
 
-def _fetch(arguments: argparse.Namespace, checker: BatchChecker) -> None:
+def _fetch(arguments: argparse.Namespace, checker: BatchChecker) -> Extent:
     now = time.time_ns()
     period, services = _period(arguments, now), arguments.services
     if arguments.limit < 1:
@@ -58,6 +59,7 @@ def _fetch(arguments: argparse.Namespace, checker: BatchChecker) -> None:
         )
     for note in notes:
         print(f"spanguard check: {printable(note)}", file=sys.stderr)
+    return Extent(sum(download.judged.values()), len(download.judged), notes)
 
 
 def _notes(download: Download, arguments: argparse.Namespace) -> list[str]:

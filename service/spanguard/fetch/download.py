@@ -38,7 +38,8 @@ class Download:
         min_age: int,
         bar: "tqdm[Any]",
     ) -> None:
-        self.judged: set[bytes] = set()
+        # How many spans each judged trace has.
+        self.judged: dict[bytes, int] = {}
         # Traces that may still be running or being ingested.
         self.unfinished = 0
         # Traces that were listed, and then not returned whole.
@@ -117,7 +118,7 @@ class Download:
                 periods.append(Period(start, end))
                 age = self._min_age * (OPEN_TRACE_FACTOR if _is_open(spans) else 1)
                 if judge and (not age or end <= self._now - age):
-                    self.judged.add(trace_id)
+                    self.judged[trace_id] = len(spans)
                     self._links.update(link.trace_id for span in spans for link in span.links)
                 elif trace_id not in self.judged:
                     self.unfinished += judge

@@ -74,6 +74,7 @@ def html(report: Report) -> Iterator[str]:
     yield f"<title>spanguard report</title><style>{style}</style></head>"
     yield '<body><div class="column"><main class="view"><h1>spanguard report</h1>'
     yield f'<p class="notice" data-tone="{tone}">{escape(report.outcome.summary)}</p>'
+    yield from (f'<p class="aside">Note: {escape(note)}.</p>' for note in report.extent.notes)
     yield from _table(report)
     for group, count in report.totals.worst_groups():
         if group in report.totals.examples:

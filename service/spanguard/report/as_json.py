@@ -23,8 +23,7 @@ def run_fields(trace_id: bytes, verdict: Verdict) -> dict[str, object]:
 def summary_fields(report: Report) -> dict[str, object]:
     outcome = report.outcome
     return {
-        "spans": report.spans,
-        "traces": report.traces,
+        **report.extent._asdict(),
         **report.totals.as_json(),
         "scopes": [
             {"service": k[0], "scope": k[1], "spans": n, "unrecognised": report.unrecognised[k]}

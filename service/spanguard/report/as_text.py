@@ -56,7 +56,7 @@ def _scopes(heading: str, scopes: Counter[tuple[str, str]]) -> Iterator[str]:
 def totals_and_advice(report: Report, *, everything: bool) -> Iterator[str]:
     totals = report.totals
     unplaced = f" ({report.unplaced} without ids, not checked)" if report.unplaced else ""
-    yield f"Spans:      {report.spans} in {report.traces} trace(s){unplaced}"
+    yield f"Spans:      {report.extent.spans} in {report.extent.traces} trace(s){unplaced}"
     yield f"Runs:       {_counts(totals.verdicts)}"
     yield f"Tool calls: {_counts(totals.calls)}"
     yield f"Findings:   {_counts(totals.by('kind'))}"
@@ -68,7 +68,7 @@ def totals_and_advice(report: Report, *, everything: bool) -> Iterator[str]:
         shares = ", ".join(f"{name} {n}/{coverage.runs}" for name, n in coverage.checked.items())
         yield f"\nCoverage of {printable(service)}: {shares}"
         yield from (f"  {line}" for line in coverage.advice())
-    if report.spans and not totals.verdicts.total():
+    if report.extent.spans and not totals.verdicts.total():
         yield from _scopes("No agent run was found. The spans came from:", report.scopes)
     if report.unrecognised:
         yield from _scopes(

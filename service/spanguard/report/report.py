@@ -1,6 +1,7 @@
 """Everything that a format has to show."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from spanguard.model.text import duration, percent, printable
@@ -13,11 +14,19 @@ HEADINGS: Final = (
 )
 
 
+class Extent(NamedTuple):
+    """What was judged, without the traces that were read only as evidence."""
+
+    spans: int
+    traces: int
+    # What was left out, and why.
+    notes: Sequence[str] = ()
+
+
 class Report(NamedTuple):
     totals: Totals
     outcome: Outcome
-    spans: int
-    traces: int
+    extent: Extent
     unplaced: int
     # By service and scope: all spans, and those that look like an LLM's and match no dialect.
     scopes: Counter[tuple[str, str]]
