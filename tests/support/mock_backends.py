@@ -38,6 +38,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content)
 
+    def do_CONNECT(self) -> None:
+        self.server.requests.append((self.path, self.headers))
+        self.send_error(403)
+
     def log_message(self, *arguments: object) -> None:
         pass
 

@@ -31,6 +31,7 @@ EVERY_API = [(Tempo, False), (Tempo, True), (JaegerV3, False), (Langfuse, False)
 @pytest.fixture(autouse=True)
 def slept(monkeypatch) -> list[float]:
     pauses: list[float] = []
+    monkeypatch.setenv("no_proxy", "*")
     monkeypatch.setattr(time, "sleep", pauses.append)
     monkeypatch.setattr(time, "time_ns", lambda: NOW)
     return pauses
@@ -229,6 +230,24 @@ def test_a_private_ca(tmp_path):
     with Tempo([run(100)], tls=tls) as mock:
         assert "pass its CA with --ca" in failure(mock)
         assert verdicts(mock, "--ca", file) == {"ok": 1}
+
+
+def test_only_tls_goes_through_a_proxy(monkeypatch):
+    with Tempo([run(100)]) as mock, Tempo([]) as proxy:
+        monkeypatch.setenv("no_proxy", "")
+        for variable in "http_proxy", "https_proxy":
+            monkeypatch.setenv(variable, proxy.url.replace("//", "//me:hush%21@"))
+        assert verdicts(mock) == {"ok": 1}
+        assert not proxy.requests
+        secure = mock.url.replace("http", "https")
+        assert "check HTTPS_PROXY" in failure(mock, url=secure)
+        target, headers = proxy.requests[0]
+        assert secure == f"https://{target}"
+        assert headers["proxy-authorization"] == f"Basic {b64encode(b'me:hush!').decode()}"
+        monkeypatch.setenv("https_proxy", f"socks5://me:hush@{LOOPBACK}:1")
+        assert "must be an http:// URL" in failure(mock, url=secure)
+        monkeypatch.setenv("no_proxy", LOOPBACK)
+        assert "TLS failed" in failure(mock, url=secure)
 
 
 def test_each_failure_names_its_cause(monkeypatch):

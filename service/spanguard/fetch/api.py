@@ -2,9 +2,11 @@
 
 import os
 import ssl
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Final, TypeVar
-from urllib.parse import urlencode
+from urllib.parse import unquote, urlencode, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import msgspec
 import urllib3
@@ -53,7 +55,7 @@ class Api:
         self.url = url
         self._headers, self._variables = headers, variables
         own = urllib3.make_headers(accept_encoding="gzip", user_agent=f"spanguard/{__version__}")
-        self._pool = urllib3.PoolManager(
+        self._pool = _manager(url)(
             headers=own | {"accept": "application/json", **headers},
             ssl_context=tls,
             maxsize=CONNECTIONS,
@@ -118,8 +120,25 @@ class Api:
         return " ".join(text.split())[:_MAX_DETAIL]
 
 
+def _manager(url: str) -> Callable[..., urllib3.PoolManager]:
+    """Only TLS goes through a proxy, which would otherwise be handed the credentials."""
+    target, written = urlsplit(url), getproxies().get("https")
+    if target.scheme != "https" or not written or proxy_bypass(target.netloc):
+        return urllib3.PoolManager
+    try:
+        proxy = urllib3.util.parse_url(written if "://" in written else f"http://{written}")
+        if proxy.scheme != "http" or not proxy.host:
+            raise ValueError
+    except ValueError:
+        raise FetchError("HTTPS_PROXY must be an http:// URL, or NO_PROXY name the host") from None
+    login = urllib3.make_headers(proxy_basic_auth=proxy.auth and unquote(proxy.auth))
+    return partial(urllib3.ProxyManager, proxy.url, proxy_headers=login)
+
+
 def _why(error: exceptions.HTTPError) -> str:
     reason = getattr(error, "reason", None) or error
+    if isinstance(reason, exceptions.ProxyError):
+        return "the proxy did not connect to it; check HTTPS_PROXY and NO_PROXY"
     cause = next((a for a in reason.args if isinstance(a, OSError)), reason.__cause__)
     if isinstance(cause, ssl.SSLCertVerificationError):
         return f"its certificate is refused ({cause.verify_message}); pass its CA with --ca"
