@@ -6,6 +6,7 @@ import tarfile
 import pytest
 
 from spanguard.formats import requests_in
+from spanguard.formats.shapes import found_in
 from spanguard.otlp.json_codec import to_protobuf
 from spanguard.otlp.signals import TRACES
 from tests.support import exports
@@ -164,3 +165,22 @@ def test_mlflows_tags_hold_the_resource():
 
 def test_a_span_that_a_backend_stored_twice_is_no_duplicate():
     assert judged(exports.zipkin(BODY) * 2) == LOST
+
+
+def test_clickhouse_has_events_and_links_as_parallel_columns():
+    row = {
+        "Timestamp": "2026-05-01 09:00:00.123456789",
+        "Duration": "5000000",
+        "TraceId": "ab" * 16,
+        "SpanId": "cd" * 8,
+        "SpanName": "chat",
+        "SpanAttributes": {},
+        "Events.Timestamp": ["2026-05-01 09:00:00.124"],
+        "Events.Name": ["gen_ai.choice"],
+        "Events.Attributes": [{"index": "0"}],
+        "Links.TraceId": ["12" * 16],
+        "Links.SpanId": ["34" * 8],
+    }
+    (read,) = found_in(row)
+    assert [(e.name, e.attributes) for e in read.events] == [("gen_ai.choice", {"index": "0"})]
+    assert read.links == [("12" * 16, "34" * 8)]

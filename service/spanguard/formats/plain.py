@@ -102,6 +102,16 @@ def _event(fields: Fields) -> Event:
     return Event(first(fields, "name", "eventname"), _time(fields, _TIME), attributes)
 
 
+def _nested(document: Fields, prefix: str) -> list[Fields]:
+    """ClickHouse writes a list of objects as one array for each of their keys."""
+    columns = {
+        key.removeprefix(prefix): value
+        for key, value in document.items()
+        if isinstance(value, list) and key.startswith(prefix)
+    }
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=False)]
+
+
 def read_span(document: Fields, fields: Fields, trace_id: Any, parent_id: Any) -> Span:
     """`trace_id` and `parent_id` are those of whatever the span is nested in."""
     own_trace, span_id = _ids(fields)
@@ -119,7 +129,8 @@ def read_span(document: Fields, fields: Fields, trace_id: Any, parent_id: Any) -
     scope = first(fields, "scope", "instrumentationscope", "instrumentationlibrary")
     scope = {"name": scope} if isinstance(scope, str) else folded(scope)
     kind = first(fields, "kind", "spankind")
-    events = objects(parsed(first(fields, "events", "spanevents")))
+    events = objects(parsed(first(fields, "events", "spanevents"))) or _nested(document, "Events.")
+    links = objects(parsed(fields.get("links"))) or _nested(document, "Links.")
     return Span(
         trace_id=own_trace or trace_id,
         id=span_id,
@@ -135,7 +146,7 @@ def read_span(document: Fields, fields: Fields, trace_id: Any, parent_id: Any) -
         dropped=bool(fields.get("droppedattributescount") or fields.get("droppedeventscount")),
         trace_state=state if isinstance(state := fields.get("tracestate"), str) else None,
         events=[_event(folded(event)) for event in events],
-        links=[_ids(folded(link)) for link in objects(parsed(fields.get("links")))],
+        links=[_ids(folded(link)) for link in links],
         resource=_resource(fields),
         scope=scope.get("name") or first(fields, "scopename", "otelscopename"),
         scope_version=scope.get("version") or fields.get("scopeversion"),
