@@ -148,9 +148,11 @@ def test_it_raises_the_errors_of_the_files_and_no_others(source, from_files, tmp
         f"{len(found - expected)} others, {report['summary']['traces']} traces, {rate:.0f} a second"
     )
     assert report["summary"]["traces"] == from_files["summary"]["traces"]
+    others = found - expected
     if source[1] == "phoenix":
-        expected = errors(without_resources(tmp_path / "cases.jsonl"))
-    assert not found - expected - errors(from_files)
+        assert len(others) <= 1
+        others -= errors(without_resources(tmp_path / "cases.jsonl"))
+    assert not others
     assert len(found & expected) >= 0.95 * len(expected) > 100
 
 
