@@ -3,7 +3,7 @@
 from spanguard.checks.calls import RunCalls
 from spanguard.checks.context import CheckContext, describe, ms
 from spanguard.checks.runs import Run, by_start
-from spanguard.checks.turns import Turn, coincide
+from spanguard.checks.turns import coincide
 from spanguard.dialects.parsing.calls import is_unique
 from spanguard.model import kinds, text
 from spanguard.model.spans import (
@@ -21,7 +21,7 @@ from spanguard.model.spans import (
 
 def verify_once(context: CheckContext, calls: RunCalls) -> str:
     """A span that repeats an id is a retry if the one before it failed or never got to run."""
-    surplus = {tool.id for tool in calls.left_over}
+    surplus = {tool.id for tool in calls.left_over} if calls.left_over else ()
     last: dict[tuple[str, str], SpanSummary] = {}
     for tool in sorted(calls.run.tools, key=by_start) if surplus else ():
         if not tool.call_id or tool.traits & BACKFILLED:
@@ -56,23 +56,11 @@ def diagnose_duplicates(context: CheckContext, calls: RunCalls) -> str:
     return "fails"
 
 
-def total_tokens(turns: list[Turn]) -> tuple[int, int] | None:
-    total_in = total_out = 0
-    for turn in turns:
-        tokens = turn.tokens
-        if tokens is not None:
-            total_in += tokens[0]
-            total_out += tokens[1]
-        elif not turn.traits & FAILED:
-            return None
-    return total_in, total_out
-
-
 def verify_usage(context: CheckContext, calls: RunCalls) -> str:
     span = calls.run.span
     if span.role != AGENT or span.tokens_in <= 0 or span.tokens_out < 0 or calls.lost_turns:
         return "n/a"
-    own = total_tokens(calls.turns)
+    own = calls.tokens
     if own is None or own == (0, 0):
         return "n/a"
     return "holds" if own == (span.tokens_in, span.tokens_out) else "fails"
@@ -80,7 +68,7 @@ def verify_usage(context: CheckContext, calls: RunCalls) -> str:
 
 def diagnose_usage(context: CheckContext, calls: RunCalls) -> str:
     run, turns, span = calls.run, calls.turns, calls.run.span
-    reported, own = (span.tokens_in, span.tokens_out), total_tokens(turns) or (0, 0)
+    reported, own = (span.tokens_in, span.tokens_out), calls.tokens or (0, 0)
     # Emitters differ on whether sub-agents count, and a hole may hide a model span.
     nested = run.subruns or any(member.role == MODEL for member in run.inner)
     more = reported[0] >= own[0] and reported[1] >= own[1]

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from spanguard.checks import pauses
 from spanguard.checks.matching import match_in_run, match_stand_ins
 from spanguard.checks.runs import Run, Tree
-from spanguard.checks.turns import ExpectedCall, Source, Turn, turns_of
+from spanguard.checks.turns import ExpectedCall, Source, Turn, total_tokens, turns_of
 from spanguard.model.findings import Verdict
 from spanguard.model.policy import Policy
 from spanguard.model.spans import ABSENT, AGENT, DROPPED, FAILED, OTHER, SpanSummary
@@ -20,6 +20,8 @@ class RunCalls:
         self.duplicates: list[tuple[SpanSummary, SpanSummary]] = []
         self.turns = turns = turns_of(run, policy.late_tolerance, self.duplicates)
         self.verdict = Verdict(run.span, run.span.origin.service, run.agent)
+        # The turns' input and output tokens, if the run has its own to compare them with.
+        self.tokens = total_tokens(turns) if run.span.tokens_in > 0 else None
         # Why a diagnosis held a finding back, if one did.
         self.doubt = ""
         # The calls that messages declare, and all that is expected and has no span in the run.

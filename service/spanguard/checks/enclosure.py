@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from spanguard.checks.accounting import total_tokens
 from spanguard.checks.calls import RunCalls
 from spanguard.checks.context import CheckContext, describe, ms
 from spanguard.checks.runs import Run, by_start
@@ -45,9 +44,7 @@ def diagnose(context: CheckContext, calls: RunCalls) -> str:
     run, span, policy = calls.run, calls.run.span, context.policy
     outside = [s for s in _outside(context, calls) if s.start and not s.traits & BACKFILLED]
     tokens = span.tokens_in, span.tokens_out
-    if span.tokens_in > 0 and (
-        context.lookups.incomplete_reason or tokens == total_tokens(calls.turns)
-    ):
+    if span.tokens_in > 0 and (context.lookups.incomplete_reason or tokens == calls.tokens):
         # The run has counted these answers, so it had them: their spans were merely closed late.
         earliest, latest = span.start - policy.early_tolerance, span.end + policy.clock_skew
         outside = [s for s in outside if s.role != MODEL or s.start < earliest or s.end > latest]

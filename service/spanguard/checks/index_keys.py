@@ -10,7 +10,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from spanguard.model.spans import AGENT, MODEL, TOOL, SpanSummary
+from spanguard.model.spans import AGENT, MODEL, SpanSummary
 
 # A span is filed under its start in buckets of each of these sizes, as powers of two in
 # nanoseconds: from a quarter of a second to over an hour. A search uses the smallest that suits.
@@ -77,13 +77,11 @@ Shown = tuple[str, bytes]
 def shown_by(spans: Iterable[SpanSummary]) -> set[Shown]:
     shown = set()
     for span in spans:
-        if span.role == TOOL or span.role == AGENT:
-            shown.add((span.origin.service, INSTRUMENTED))
-        elif span.role == MODEL:
-            shown.add((span.origin.service, MODEL_SPANS))
-        if span.role >= MODEL and not span.parent:
-            # No service has the empty name, which stands for any.
-            shown |= {(span.origin.service, LONE_SPANS), ("", LONE_SPANS)}
+        if (role := span.role) >= AGENT:
+            shown.add((span.origin.service, MODEL_SPANS if role == MODEL else INSTRUMENTED))
+            if not span.parent and role != AGENT:
+                # No service has the empty name, which stands for any.
+                shown |= {(span.origin.service, LONE_SPANS), ("", LONE_SPANS)}
     return shown
 
 

@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from operator import attrgetter
 
 from spanguard.checks.calls import RunCalls
 from spanguard.checks.context import CheckContext, describe
 from spanguard.model import kinds
 from spanguard.model.spans import TOOL, SpanSummary
+
+_conversation = attrgetter("conversation")
 
 
 def _misplaced(calls: RunCalls) -> Iterator[tuple[SpanSummary, str, str]]:
@@ -32,8 +35,9 @@ def _make(conversation: str) -> tuple[str, ...]:
 
 
 def verify(context: CheckContext, calls: RunCalls) -> str:
-    suspect = calls.run.inner or calls.run.span.conversation
-    return "fails" if suspect and next(_misplaced(calls), None) else "holds"
+    run, own = calls.run, calls.run.span.conversation
+    suspect = run.inner or (own and set(map(_conversation, run.models + run.tools)) - {"", own})
+    return "fails" if suspect and any(_misplaced(calls)) else "holds"
 
 
 def diagnose(context: CheckContext, calls: RunCalls) -> str:

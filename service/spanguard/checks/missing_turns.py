@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from spanguard.checks import index_keys, lone_spans
-from spanguard.checks.accounting import note_unaccounted, total_tokens
+from spanguard.checks.accounting import note_unaccounted
 from spanguard.checks.calls import RunCalls
 from spanguard.checks.context import CheckContext, ms
 from spanguard.checks.rules import TURN_RULES, TurnEvidence, first_match
@@ -57,7 +57,7 @@ def verify(context: CheckContext, calls: RunCalls) -> str:
 
 def _has_more_tokens(calls: RunCalls) -> bool:
     run, span = calls.run, calls.run.span
-    if span.tokens_in <= 0 or span.role != AGENT or not (own := total_tokens(calls.turns)):
+    if span.tokens_in <= 0 or span.role != AGENT or not (own := calls.tokens):
         return False
     more = span.tokens_in > own[0] > 0 and span.tokens_out > own[1]
     return more and not run.subruns and not any(s.role == MODEL for s in run.inner)
@@ -66,7 +66,7 @@ def _has_more_tokens(calls: RunCalls) -> bool:
 def diagnose(context: CheckContext, calls: RunCalls) -> str:
     search = _Search(context, calls)
     found = [(i, *search.gather(i)) for i in search.intervals()]
-    ruled = [(first_match(TURN_RULES, evidence), i, unasked) for i, evidence, unasked in found]
+    ruled = [(first_match(TURN_RULES, seen), i, unasked) for i, seen, unasked in found if seen]
     calls.doubt = next((row[0].id for row in ruled if row[0].outcome == "unseen"), "")
     ruled = [row for row in ruled if row[0].outcome in ("lost", "suspected")]
     # Tokens cannot say where they were spent, so they count for one stretch, and only if alone.
@@ -152,12 +152,12 @@ class _Search:
         asked_for = inside and inside[-1].id in self._left_over
         return inside, longest if asked_for else max(longest, at.end - reached)
 
-    def gather(self, at: Interval) -> tuple[TurnEvidence, list[Call]]:
+    def gather(self, at: Interval) -> tuple[TurnEvidence | None, list[Call]]:
         context, calls = self._context, self._calls
         inside, stretch = self._inside(at)
         logged = any(at.start <= time <= at.end for time in context.unplaced_logs)
         if stretch < self._long_enough and not logged:
-            return TurnEvidence(), []
+            return None, []
         span = calls.run.span
         told = (at.after.read() if at.after else None) or Messages()
         spare = [tool for tool in inside if tool.id in self._left_over]
@@ -195,7 +195,7 @@ class _Search:
     def _is_summed_up(self) -> bool:
         span = self._calls.run.span
         tokens = span.tokens_in, span.tokens_out
-        return span.tokens_in > 0 and tokens == total_tokens(self._calls.turns)
+        return span.tokens_in > 0 and tokens == self._calls.tokens
 
     def _is_accounted_for(self) -> bool:
         calls, span = self._calls, self._calls.run.span

@@ -24,7 +24,10 @@ class Rule(NamedTuple, Generic[E]):
 
 
 def first_match(rules: Sequence[Rule[E]], evidence: E) -> Rule[E]:
-    return next(rule for rule in rules if rule.when(evidence))
+    for rule in rules:
+        if rule.when(evidence):
+            return rule
+    raise LookupError("the last rule must match anything")
 
 
 class CallEvidence(Struct, frozen=True, kw_only=True):

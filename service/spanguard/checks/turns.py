@@ -95,12 +95,24 @@ def turns_of(
             turns[-1].absorb(turn.span)
             continue
         turns.append(turn)
-        for inner, outer in pairwise(turn.spans):
+        for inner, outer in pairwise(turn.spans) if run.nested else ():
             # One instrumentation may wrap its own span; it takes two to count a call twice.
             if inner.origin.scope != outer.origin.scope and _same_tokens(outer, inner):
                 duplicates.append((inner, outer))
     _link(run, turns, tolerance)
     return turns
+
+
+def total_tokens(turns: list[Turn]) -> tuple[int, int] | None:
+    total_in = total_out = 0
+    for turn in turns:
+        tokens = turn.tokens
+        if tokens is not None:
+            total_in += tokens[0]
+            total_out += tokens[1]
+        elif not turn.traits & FAILED:
+            return None
+    return total_in, total_out
 
 
 def coincide(one: SpanSummary, other: SpanSummary) -> bool:

@@ -1,6 +1,7 @@
 """Verifies one run, and says what its verdict is and why."""
 
-from itertools import islice, pairwise
+from itertools import islice
+from operator import attrgetter
 
 from spanguard.checks import accounting, spare_spans
 from spanguard.checks.calls import RunCalls
@@ -25,6 +26,7 @@ from spanguard.model.spans import (
 # An agent that takes this long has very likely called a model.
 _LONG_RUN = 10**9
 _SHORT_SILENCE = 10**9
+_end = attrgetter("end")
 _HARMLESS = (kinds.DUPLICATE.name, kinds.LATENCY.name, kinds.UNLABELLED.name)
 
 
@@ -108,9 +110,9 @@ def _silence(run: Run) -> int:
     span = run.span
     if span.end - span.start < _SHORT_SILENCE:
         return max(0, span.end - span.start)
-    members = run.models + run.tools + run.inner + run.subrun_spans
-    ends = sorted([span.start, span.end, *(member.end for member in members)])
-    return max(later - earlier for earlier, later in pairwise(ends))
+    members = run.models + run.tools + run.inner + (run.subrun_spans if run.subruns else [])
+    ends: list[int] = sorted([span.start, span.end, *map(_end, members)])
+    return max(map(int.__sub__, ends[1:], ends))
 
 
 def _is_outermost(context: CheckContext, run: Run) -> bool:

@@ -54,17 +54,16 @@ class Attribution:
 
     def learn(self, tenant: str, report: Report, decisions: Decisions) -> None:
         """Take in the runs that have just got their verdict, and the spans that came after all."""
-        note = self.history.note
+        note, subjects = self.history.note, self.history.subjects
         for verdict in decisions.verdicts:
             origin, version, time = verdict.span.origin, _version(verdict), verdict.span.start
-            who = tenant, origin.service, origin.environment
-            note((*who, _RUNS + verdict.agent), version, time, whole=True)
-            for tool in verdict.spanned:
-                note((*who, tool), version, time, whole=True)
+            service, environment = origin.service, origin.environment
+            for what in (_RUNS + verdict.agent, *verdict.spanned):
+                note((tenant, service, environment, what), version, time, whole=True)
             for what in (_ANY_TOOL, _TOOLS_OF + verdict.agent) if verdict.spanned else ():
-                if (*who, what) not in self.history.subjects:
-                    note((*who, what), (), time, whole=True)
-                self.history.subjects.move_to_end((*who, what))
+                if (subject := (tenant, service, environment, what)) not in subjects:
+                    note(subject, (), time, whole=True)
+                subjects.move_to_end(subject)
         if decisions.raised or decisions.resolved:
             self._learn_findings(tenant, report, decisions)
 

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from spanguard.checks import index_keys
 from spanguard.checks.context import Report
@@ -14,7 +14,7 @@ from spanguard.detector.decisions import decide
 from spanguard.detector.events import Decisions, Events
 from spanguard.detector.gaps import Gap, IngestGaps
 from spanguard.detector.index import CrossTraceIndex, scoped
-from spanguard.detector.lookups import Sources, TraceLookups
+from spanguard.detector.lookups import Answer, Sources, TraceLookups
 from spanguard.detector.partial_traces import PartialTraces
 from spanguard.detector.seen import SeenTraceFilter
 from spanguard.detector.state import TraceState, tenant_in, trace_key
@@ -30,6 +30,13 @@ if TYPE_CHECKING:
 # In one trace's state, which for a long trace is its undecided runs.
 MAX_SPANS: Final = 20_000
 _log = logging.getLogger(__name__)
+
+
+class _Judgement(NamedTuple):
+    report: Report
+    # All that it depends on.
+    grounds: tuple[object, ...]
+    answers: list[Answer]
 
 
 class Evaluator:
@@ -53,6 +60,8 @@ class Evaluator:
         self.subscriptions = Subscriptions(self.index, self.gaps)
         self.store = store = TraceStateStore(pages, self.subscriptions)
         self.member: Member | None = None
+        # For traces in the window that wait for a span. If none comes, the judgement may stand.
+        self.waiting: dict[bytes, _Judgement] = {}
         # While this is set, absences are not waited on, except in traces with one of these spans.
         self.wait_only_for: Collection[bytes] | None = None
         self.sources = Sources(
@@ -106,7 +115,14 @@ class Evaluator:
             lookups.incomplete_reason = member.incomplete_reason(
                 key, state, lookups, now, final=final
             )
-        report = judge(state.spans, state.logs.values(), self.policy, lookups, final=final)
+        grounds = state.last, len(state.spans), len(state.logs), final, self.policy
+        earlier = self.waiting.pop(key, None)
+        if earlier and earlier.grounds == grounds and lookups.still_gives(earlier.answers):
+            report = earlier.report
+        else:
+            lookups.answers, lookups.keys, lookups.cause = [], [], ""
+            report = judge(state.spans, state.logs.values(), self.policy, lookups, final=final)
+        answers = lookups.answers.copy() if report.findings else []
         if state.pending_findings:
             resumed_at, waits = self.gaps.resumed_at, state.pending_findings.items()
             state.pending_findings = {name: max(since, resumed_at) for name, since in waits}
@@ -114,6 +130,8 @@ class Evaluator:
         grace = 0 if final or hurry else self._grace
         if member is None:
             decisions = decide(state, report, lookups, self.policy, now, grace)
+            if decisions.pending and held and not state.archived:
+                self.waiting[key] = _Judgement(report, grounds, answers)
         else:
             decisions = member.decide(key, state, report, lookups, now, grace)
         state.judged = now
@@ -142,7 +160,8 @@ class Evaluator:
         if not state.archived and len(report.verdicts) < archive.MIN_RUNS:
             self._subscribe(key, state, report, lookups, due, now)
             return report, decisions
-        earlier, self.index.changed_keys = self.index.changed_keys, set()
+        self.waiting.pop(key, None)
+        changed, self.index.changed_keys = self.index.changed_keys, set()
         self._subscribe(key, state, report, lookups, due, now)
         for record_key in loaded:
             self.subscriptions.set(record_key, None)
@@ -151,7 +170,7 @@ class Evaluator:
             self._archive(key, state, parts, lookups, due, now)
         # A trace's records must not wake each other in turn as they are loaded and stored.
         self.subscriptions.notify(now, except_trace=key)
-        self.index.changed_keys = earlier
+        self.index.changed_keys = changed
         return report, decisions
 
     def _subscribe(

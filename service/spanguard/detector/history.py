@@ -63,7 +63,8 @@ class History:
             outcomes.first = time
         if whole:
             outcomes.whole += 1
-            outcomes.last_whole = max(outcomes.last_whole, time)
+            if time > outcomes.last_whole:
+                outcomes.last_whole = time
         else:
             outcomes.missed += 1
             outcomes.first_missed = min(outcomes.first_missed or time, time)

@@ -23,8 +23,10 @@ def _is_partial(report: Report, lookups: Lookups) -> bool:
     for finding in report.findings:
         if finding.kind == MODEL_LOST.name or finding.evidence.get("rule") == "resumed":
             return True
-    bare = (verdict for verdict in report.verdicts if verdict.reason in _LACKS_TURNS)
-    return any(lookups.has_shown(verdict.service, MODEL_SPANS) for verdict in bare)
+    for verdict in report.verdicts:
+        if verdict.reason in _LACKS_TURNS and lookups.has_shown(verdict.service, MODEL_SPANS):
+            return True
+    return False
 
 
 class _Period(Struct):

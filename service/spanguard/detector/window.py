@@ -39,6 +39,7 @@ from spanguard.otlp.validation import NO_SPAN, NO_TRACE, ScopeSpans
 _SPAN_WEIGHT: Final = 80
 _TRACE_WEIGHT: Final = 400
 _SUMMARY_WEIGHT: Final = 1200
+_JUDGEMENT_WEIGHT: Final = 5000
 # A judgement takes time in proportion to the state, so a large one rests in proportion too.
 _REST_PER_SPAN: Final = 100e-6
 # How many traces one step attends to, which bounds how long intake waits.
@@ -79,6 +80,7 @@ class Window:
     def size(self) -> int:
         """An estimate of the memory in use."""
         overhead = self.held_spans * _SPAN_WEIGHT + len(self.traces) * _TRACE_WEIGHT
+        overhead += len(self.evaluator.waiting) * _JUDGEMENT_WEIGHT
         return self._held_bytes + overhead + self._summaries * _SUMMARY_WEIGHT
 
     @property
@@ -304,6 +306,7 @@ class Window:
         evaluator.remember(trace.key, state, whole=report.whole and not decisions.pending)
         del self.traces[trace.key]
         self._unsaved.pop(trace.key, None)
+        evaluator.waiting.pop(trace.key, None)
         trace.due, trace.state = _GONE, None
 
     # ---- Out ----

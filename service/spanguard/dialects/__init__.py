@@ -2,9 +2,9 @@
 
 import importlib
 import pkgutil
-from collections.abc import Callable, Container
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 from spanguard.model.spans import SpanSummary
@@ -50,24 +50,15 @@ def known() -> tuple[Dialect, ...]:
 
 
 @cache
-def _markers() -> tuple[tuple[str, int], ...]:
-    return tuple((key, 1 << n) for n, dialect in enumerate(known()) for key in dialect.markers)
+def _markers() -> frozenset[str]:
+    return frozenset(key for dialect in known() for key in dialect.markers)
 
 
-@cache
-def _scopes() -> dict[str | None, int]:
-    return {dialect.scope: 1 << n for n, dialect in enumerate(known())}
+@lru_cache(maxsize=1024)
+def _selection(markers: frozenset[str], scope: str) -> tuple[Dialect, ...]:
+    return tuple(d for d in known() if d.scope == scope or not markers.isdisjoint(d.markers))
 
 
-@cache
-def _selection(bits: int) -> tuple[Dialect, ...]:
-    return tuple(dialect for n, dialect in enumerate(known()) if bits >> n & 1)
-
-
-def shown_by(keys: Container[str], scope: str = "") -> tuple[Dialect, ...]:
+def shown_by(keys: Iterable[str], scope: str = "") -> tuple[Dialect, ...]:
     """Return the dialects that have a marker among these attribute keys, or claim the scope."""
-    bits = _scopes().get(scope, 0)
-    for key, bit in _markers():
-        if key in keys:
-            bits |= bit
-    return _selection(bits)
+    return _selection(_markers().intersection(keys), scope)

@@ -7,13 +7,13 @@ from spanguard_proto.view_pb2 import Span
 
 _TOOL_NAME = "tool.name"
 _COUNTS = ("prompt_tokens", "completion_tokens", "input_tokens", "output_tokens", "total_tokens")
-_SIGNS_OF_AN_LLM = (
+_SIGNS_OF_AN_LLM = {
     *(prefix + name for prefix in ("", "usage.", "llm.", "llm.usage.", "ai.") for name in _COUNTS),
     *("llm.model", "llm.model_name", "llm.request.model", "llm.provider", "llm.vendor"),
     *("llm.prompt", "llm.prompts", "llm.completion", "llm.response", "ai.model", "ai.model.id"),
     *("gen_ai.request.model", "gen_ai.response.model", "gen_ai.prompt", "gen_ai.completion"),
     *("tokens.input", "tokens.prompt", "tool_calls"),
-)
+}
 
 
 def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
@@ -22,10 +22,8 @@ def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
     if _TOOL_NAME in attributes:
         summary.role, summary.label = TOOL, text(attributes, _TOOL_NAME)
         summary.call_id = text(attributes, "tool.call_id") or text(attributes, "tool.call.id")
-    elif "gen_ai.operation.name" not in attributes and any(
-        key in attributes for key in _SIGNS_OF_AN_LLM
-    ):
+    elif "gen_ai.operation.name" not in attributes and not _SIGNS_OF_AN_LLM.isdisjoint(attributes):
         summary.traits |= UNRECOGNISED
 
 
-DIALECT = Dialect(markers=(_TOOL_NAME, *_SIGNS_OF_AN_LLM), read=_read, order=200)
+DIALECT = Dialect(markers=(_TOOL_NAME, *sorted(_SIGNS_OF_AN_LLM)), read=_read, order=200)

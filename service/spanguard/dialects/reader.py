@@ -25,7 +25,7 @@ from spanguard.model.spans import (
 )
 from spanguard.otlp.envelopes import Envelope
 from spanguard.otlp.validation import ScopeSpans
-from spanguard_proto.view_pb2 import Span
+from spanguard_proto.view_pb2 import Span, Status
 
 REMOTE_FLAG = 0x200
 REMOTENESS_KNOWN = 0x100
@@ -34,6 +34,7 @@ EXPORTED_FLAG = 1 << 31
 _ENTRY_KINDS = (trace_pb2.Span.SPAN_KIND_SERVER, trace_pb2.Span.SPAN_KIND_CONSUMER)
 _INTERNAL = trace_pb2.Span.SPAN_KIND_INTERNAL
 _ERROR = trace_pb2.Status.STATUS_CODE_ERROR
+_NOT_FAILED = (b"", Status(code=trace_pb2.Status.STATUS_CODE_OK).SerializeToString())
 _NO_PARENT = bytes(8)
 _MAX_LINKS = 128
 # How ReAct, Hermes, Llama, Claude's older format, smolagents and DSPy have a model write a call.
@@ -100,16 +101,16 @@ def read_span(raw: bytes, origin: Origin, dialects: tuple[Dialect, ...]) -> Span
         span.name[:MAX_NAME],
         origin,
     )
-    flags = span.flags
+    flags, kind = span.flags, span.kind
     if parent:
         # An SDK that predates the flags still says that a server span starts a process's part.
-        if flags & REMOTE_FLAG or (not flags & REMOTENESS_KNOWN and span.kind in _ENTRY_KINDS):
+        if flags & REMOTE_FLAG or (not flags & REMOTENESS_KNOWN and kind in _ENTRY_KINDS):
             summary.traits = REMOTE_PARENT
-    if span.kind > _INTERNAL:
+    if kind > _INTERNAL:
         summary.traits |= REQUEST
     if flags >= EXPORTED_FLAG:
         summary.traits |= EXPORTED if flags & REMOTENESS_KNOWN else EXPORTED | MAYBE_REMOTE
-    if span.status.code == _ERROR:
+    if (status := span.status) not in _NOT_FAILED and Status.FromString(status).code == _ERROR:
         summary.traits |= FAILED
     if span.dropped_attributes_count:
         summary.traits |= DROPPED

@@ -5,11 +5,10 @@ from spanguard.dialects.parsing.values import Attributes, value
 from spanguard.model.spans import LIFETIME_USAGE, SpanSummary
 from spanguard_proto.view_pb2 import Span
 
-_PROVIDER_KEYS = ("gen_ai.system", "gen_ai.provider.name")
-
 
 def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
-    if any(value(attributes, key) == "strands-agents" for key in _PROVIDER_KEYS):
+    providers = value(attributes, "gen_ai.system"), value(attributes, "gen_ai.provider.name")
+    if "strands-agents" in providers:
         summary.traits |= LIFETIME_USAGE
 
 

@@ -40,8 +40,10 @@ def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
         summary.label = text(attributes, "ai.toolCall.name")
         summary.call_id = text(attributes, "ai.toolCall.id")
     elif role != OTHER:
-        summary.tokens_in = count(attributes, "ai.usage.inputTokens")
-        summary.tokens_out = count(attributes, "ai.usage.outputTokens")
+        is_older = "ai.usage.inputTokens" not in attributes
+        keys = ("promptTokens", "completionTokens") if is_older else ("inputTokens", "outputTokens")
+        summary.tokens_in = count(attributes, f"ai.usage.{keys[0]}")
+        summary.tokens_out = count(attributes, f"ai.usage.{keys[1]}")
         summary.traits |= finish_trait(value(attributes, "ai.response.finishReason"))
         if role == AGENT:
             summary.label = text(attributes, "ai.telemetry.functionId")

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import lru_cache
 from typing import Final, NamedTuple
 from urllib.parse import urlencode
 
@@ -28,10 +29,13 @@ def _plain(text: str) -> str:
     return _NOT_PLAIN.sub("?", text[:MAX_ID_LENGTH])
 
 
+_query = lru_cache(maxsize=1024)(urlencode)
+
+
 def _filters(finding: Finding) -> str:
     names = "service", "agent", "environment", "namespace", "tenant", "kind", "tool"
     named = [(name, getattr(finding, name) or NONE) for name in (*names, "service_version")]
-    return urlencode(named + [("owner", "=".join(pair)) for pair in finding.owner.items()][:1])
+    return _query((*named, *[("owner", "=".join(pair)) for pair in finding.owner.items()][:1]))
 
 
 def can_page(finding: Finding) -> bool:

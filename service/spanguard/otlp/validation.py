@@ -1,6 +1,6 @@
 """Validates a trace request without building an object per attribute."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from typing import Final
 
@@ -32,7 +32,7 @@ class ScopeSpans(Struct, gc=False):
     # Views into the request, which they keep alive: use them once and let them go. `keys` are
     # those of all the spans' attributes.
     places: Sequence[Placed]
-    keys: Container[str]
+    keys: Collection[str]
 
 
 class Traces(Struct, gc=False):

@@ -5,11 +5,11 @@ import re
 import socket
 from typing import Self
 
-_SECONDS = {"ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+_SECONDS = {"ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0, "w": 604800.0}
 _BYTES = {"": 1, "k": 1000, "m": 1000**2, "g": 1000**3, "t": 1000**4}
 _BYTES |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 _NUMBER = r"(\d+(?:\.\d+)?|\.\d+)\s*"
-_PERIOD = re.compile(rf"{_NUMBER}(ms|min|[smhd])\s*")
+_PERIOD = re.compile(rf"{_NUMBER}(ms|min|[smhdw])\s*")
 
 
 class Duration(float):

@@ -1,6 +1,7 @@
 """Rebuilds messages that are spread over numbered attributes, one attribute per field."""
 
 import re
+from bisect import bisect_left
 from functools import lru_cache
 
 from msgspec import Raw
@@ -17,10 +18,13 @@ _KEY = re.compile(
 )
 
 
-@lru_cache(maxsize=4096)
-def _place(suffix: str) -> tuple[int, int, str] | None:
+_MAX_KEY = 200
+
+
+@lru_cache(maxsize=8192)
+def _place(key: str, skip: int) -> tuple[int, int, str] | None:
     """Return the message's number, the call's number (-1 for none) and the field."""
-    match = _KEY.fullmatch(suffix)
+    match = _KEY.fullmatch(key, skip)
     if match is None:
         return None
     message = int(match["message"])
@@ -33,9 +37,10 @@ def nodes_under(attributes: Attributes, prefix: str, *, content: bool) -> Nodes:
     """Return the messages whose keys start with `prefix`, in order."""
     nodes: dict[tuple[int, int], Node] = {}
     skip = len(prefix)
-    for key in [key for key in attributes if key.startswith(prefix)]:
-        place = _place(key[skip : skip + 100])
-        if place is None:
+    # Sorting and bisecting cost less than a test of each key.
+    keys = sorted(attributes)
+    for key in keys[bisect_left(keys, prefix + "0") : bisect_left(keys, prefix + ":")]:
+        if len(key) > _MAX_KEY or (place := _place(key, skip)) is None:
             continue
         message, call, name = place
         node = nodes.get((message, call))

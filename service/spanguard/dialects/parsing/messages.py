@@ -131,9 +131,9 @@ def parse(document: bytes | Raw) -> tuple[Nodes, bool]:
     except (ValueError, RecursionError):
         found, cut = _salvage(bytes(document)), True
     nodes: Any = _inside(found) if isinstance(found, Node) else found
-    if nodes and isinstance(nodes[0], list):
+    if nodes and type(nodes[0]) is list:
         nodes = nodes[0]
-    if nodes and isinstance(last := nodes[-1], Node):
+    if nodes and type(last := nodes[-1]) is Node:
         if last.blocks:
             nodes = [*map(_from_llama_index, nodes)]
         elif not last.role and (last.kwargs or last.type in _LANGCHAIN_ROLES):
