@@ -71,6 +71,13 @@ groups:
                   spanguard_findings_total{kind="agent_truncated", severity="error"}),
                 "what", "truncated", "", "")
               or label_replace(
+                sum without (kind, by) (spanguard_findings_resolved_total{kind="agent_truncated"}),
+                "what", "truncations_resolved", "", "")
+              or label_replace(
+                sum without (kind, by) (
+                  spanguard_findings_resolved_total{kind=~"tool_span_(lost|unconfirmed)", by="rule"}),
+                "what", "muted", "", "")
+              or label_replace(
                 sum without (kind, severity) (
                   spanguard_findings_total{kind="tool_span_orphaned", severity="error"}),
                 "what", "orphaned", "", "")
@@ -263,7 +270,8 @@ groups:
           min without (window) (
             spanguard:tool_coverage:ratio < (spanguard:tool_coverage:usual_ratio >= 0.5) / 2
             and (spanguard:tool_coverage:usual_ratio - spanguard:tool_coverage:ratio)
-              * ignoring (what) spanguard:events:increase{what="turns"} >= 20
+              * ignoring (what) spanguard:events:increase{what="turns"}
+              - ignoring (what) spanguard:events:increase{what="muted"} >= 20
             and ignoring (what) spanguard:events:increase{what="blind_runs"} >= 5
             unless spanguard:tool_coverage:usual_ratio / 2
               <= ignoring (window) group_left () spanguard:tool_coverage:ratio{window="30m"}
@@ -308,7 +316,10 @@ groups:
       - alert: SpanguardRunsTruncated
         expr: |
           max without (what, window) (
-            (spanguard:events:increase{what="truncated", window="6h"} >= 5)
+            (
+              spanguard:events:increase{what="truncated", window="6h"}
+              - ignoring (what) spanguard:events:increase{what="truncations_resolved"} >= 5
+            )
             > ignoring (what) spanguard:events:increase{what="runs"} / 100
           )
         for: 15m
@@ -353,7 +364,7 @@ groups:
 
       # A canary takes too little of the traffic to burn its agent's budget.
       # Fires when in 6 h, 5 or more runs of an agent's newest version are damaged, and their share
-      # is over three times the older versions' plus 5%.
+      # is over three times the older versions' plus 5%, until their faults are resolved.
       - alert: SpanguardNewVersionLosesSpans
         expr: |
           sum without (damaged) (
@@ -364,6 +375,9 @@ groups:
             sum without (damaged) (spanguard:older_version_runs:increase6h{damaged="true"})
             / (sum without (damaged) (spanguard:older_version_runs:increase6h) >= 20)
           )
+          and sum by (service_name, agent, environment, namespace, tenant, team, service_version) (
+            spanguard_version_open_faults
+          ) >= scalar(spanguard:minimum_missing:calls)
         for: 5m
         labels: {severity: ticket}
         annotations:
@@ -383,7 +397,10 @@ groups:
       # h.
       - alert: SpanguardToolsNotTraced
         expr: |
-          max without (what, window) (spanguard:events:increase{what="turns", window="6h"} >= 5)
+          max without (window) (
+            spanguard:events:increase{what="turns", window="6h"}
+            - ignoring (what) spanguard:events:increase{what="muted"} >= 5
+          )
           unless max without (what, tally) (spanguard:events:total{what=~"tool_spans|covered"} > 0)
         for: 15m
         labels: {severity: ticket}

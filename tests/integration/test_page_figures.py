@@ -1,6 +1,7 @@
 """What the overview says is true, with history, many owners and a hop in trouble."""
 
 import signal
+from functools import partial
 
 import pytest
 from playwright.sync_api import expect
@@ -29,7 +30,9 @@ def test_a_backfill_is_credited_to_when_its_call_was_lost(browser, tmp_path, sin
         judged(hop, 71)
         backfill(hop, tmp_path / "log.jsonl", old)
         hop.wait_until(lambda: len(findings(hop, status="resolved")) == 30)
-        assert hop.metric("spanguard_recent_calls_resolved_total") == 0
+        resolved = partial(hop.metric, "spanguard_recent_calls_resolved")
+        hop.wait_until(lambda: resolved(window="3d") == 30)
+        assert resolved(window="6h") == 0
         with visit(browser, hop.admin_url + "/#/?since=1h") as page:
             expect(headline(page)).to_contain_text("20 open")
             expect(figures(headline(page)).first).to_have_text("50%")
@@ -130,11 +133,15 @@ def test_a_mute_and_late_spans_leave_figures_that_agree(browser, tmp_path):
         config.write_text("rules: [{service: muted, severity: {tool_span_lost: 'off'}}]")
         hop.send_signal(signal.SIGHUP)
         hop.wait_until(lambda: not findings(hop, status="open", severity="error"))
+        hop.wait_until(lambda: not hop.metric("spanguard_version_open_faults"))
+        send(hop, *runs(lost=1), service="muted")
+        judged(hop, 11)
         with visit(browser, hop.admin_url + "/") as page:
             expect(headline(page)).to_contain_text("No open errors")
             expect(figures(headline(page)).first).to_have_text("0%")
             expect(page.get_by_role("main")).not_to_contain_text("broken")
             expect(page.get_by_role("main")).not_to_contain_text("all whole")
+            expect(page.locator(".agent", has_text="muted")).to_contain_text("Not seen whole")
 
 
 def test_agents_past_the_limit_count_once_and_are_explained(browser, tmp_path):

@@ -37,6 +37,9 @@ NAMES = {
     "old_damaged": ("version_runs_total", {"service_version": "1", "damaged": "true"}),
     "new_whole": ("version_runs_total", {"service_version": "2", "damaged": "false"}),
     "new_damaged": ("version_runs_total", {"service_version": "2", "damaged": "true"}),
+    "new_open": ("version_open_faults", {"service_version": "2"}),
+    "muted": ("findings_resolved_total", {"kind": "tool_span_unconfirmed", "by": "rule"}),
+    "muted_truncations": ("findings_resolved_total", {"kind": "agent_truncated", "by": "rule"}),
     "rules": ("rules_loaded", {}),
     "tool_spans": ("tool_spans_total", {}),
     "split": ("causes_total", {"cause": "split_routing"}),
@@ -92,6 +95,8 @@ class Target:
     ) -> None:
         self._labels = {"job": "spanguard", "instance": instance}
         self._since, self._listed, self._down = since, listed, down
+        if "new_damaged" in curves:
+            curves.setdefault("new_open", curves["new_damaged"])
         self._curves = [(*NAMES[name], curve) for name, curve in curves.items()]
         self._released = released
         for window, seconds in WINDOWS.items():
@@ -238,6 +243,7 @@ CASES = {
     "SpanguardToolCoverageCollapse": [
         fires("tool spans stop", 90, collapse(10, HOUR, blind_runs=BUSY)),
         fires("a quiet agent", 20 * HOUR, collapse(0.2, 15 * HOUR, blind_runs=steady(1)), step=10),
+        quiet("a mute", 90, collapse(10, HOUR, blind_runs=BUSY, muted=burst(300, 89))),
         quiet("never covered", 90, Target(uncovered=BUSY, blind_runs=BUSY)),
         quiet("too few turns", 90, collapse(0.5, 70, blind_runs=BUSY)),
         quiet("cache hits, with content on", 90, collapse(10, HOUR, runs=BUSY)),
@@ -261,6 +267,7 @@ CASES = {
     "SpanguardRunsTruncated": [
         fires("5% of runs", 30, Target(runs=BUSY, truncated=steady(5))),
         quiet("0.5% of runs", 30, Target(runs=BUSY, truncated=steady(0.5))),
+        quiet("a mute", 30, Target(truncated=burst(9, 2), muted_truncations=burst(9, 25))),
         quiet("four in all", 30, Target(runs=steady(1), truncated=burst(4, 2))),
     ],
     "SpanguardToolSpansOrphaned": [
@@ -275,6 +282,7 @@ CASES = {
     "SpanguardToolsNotTraced": [
         fires("no tool span ever", 30, Target(uncovered=steady(1))),
         quiet("tool spans long ago", 30, Target(uncovered=steady(1), tool_spans=steady(0, base=9))),
+        quiet("a mute", 30, Target(uncovered=burst(9, 2), muted=burst(9, 25))),
         quiet("no tools", 30, Target(runs=BUSY)),
     ],
     "SpanguardNewVersionLosesSpans": [
@@ -286,6 +294,11 @@ CASES = {
         quiet("it is as bad as before", 40, Target(released=20, **dict.fromkeys(VERSIONS, BUSY))),
         quiet(
             "the old one is the bad one", 40, Target(released=20, old_damaged=BUSY, new_whole=BUSY)
+        ),
+        quiet(
+            "a mute, or late spans",
+            40,
+            Target(released=20, old_whole=BUSY, new_damaged=burst(9, 20), new_open=steady(0)),
         ),
         quiet("four runs", 40, Target(released=20, old_whole=BUSY, new_damaged=burst(4, 20))),
         quiet("no older version runs", 40, Target(released=20, new_damaged=BUSY)),

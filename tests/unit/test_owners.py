@@ -10,7 +10,7 @@ from spanguard.settings.load import SettingError, load
 from tests.support.page import body, runs
 from tests.support.rig import Rig, kinds
 from tests.support.scrape import values
-from tests.support.shapes import EPOCH, call_id, one_call, request, tool, trace
+from tests.support.shapes import EPOCH, agent, call_id, chat, one_call, request, tool, trace
 
 MUTE = {"agent": "plan*", "environment": "staging", "tool": "search", "kind": "tool_span_*"}
 MUTE |= {"reason": "Fixed in 1.3"}
@@ -36,6 +36,24 @@ def test_versions_are_counted_apart_and_survive_a_restart(tmp_path):
     damaged = partial(values, rig, "version_runs_total", damaged="true")
     assert (damaged(service_version="old"), damaged(service_version="new")) == ([1], [3])
     assert sum(values(rig, "version_runs_total", service_version="old")) == 10
+
+
+@pytest.mark.parametrize("content", [True, False])
+def test_a_late_span_ends_its_versions_fault_and_its_turns_doubt(content):
+    rig = Rig()
+    turns = chat(5, 300, calls=["c1"], content=content), chat(505, 895, content=content)
+    rig.send(body(*runs(whole=1)))
+    spans = trace(agent(0, 900, turns[0], tool(305, 500, "c1"), turns[1]))
+    late = spans.pop(1)
+    rig.send(spans)
+    rig.wait(60)
+    assert values(rig, "version_open_faults") == [1]
+    rig.send([late])
+    rig.wait(60)
+    assert values(rig, "version_open_faults") == [0]
+    figures = rig.counts().figures
+    undone = sum(n for name, n in figures.items() if name.endswith("/unproven"))
+    assert figures.get("unproven", 0) == undone == (not content)
 
 
 @pytest.mark.parametrize("key", ["service", "agent", "environment", "namespace", "tool"])

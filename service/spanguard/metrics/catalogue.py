@@ -56,6 +56,11 @@ INTEGRITY: Final = (
         "Their calls that were `matched`, or raised as `missing`.",
     ),
     _gauge(
+        "version_open_faults",
+        (*AGENT, "service_version"),
+        "What damaged those runs, less what has been resolved. Sum it over replicas.",
+    ),
+    _gauge(
         "version_since_timestamp_seconds",
         (*AGENT, "service_version"),
         "When the version's first run was judged.",

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from spanguard.metrics.missing import Sample, can_page
 from spanguard.model.findings import Finding, Verdict, is_missing_call
-from spanguard.model.kinds import OUTCOMES
+from spanguard.model.kinds import OUTCOMES, UNCONFIRMED
 from spanguard.model.owners import Who
 
 MAX_VERSIONS: Final = 8
@@ -26,6 +26,8 @@ class VersionCounts(Struct):
     damaged: int = 0
     matched: int = 0
     missing: int = 0
+    # What still damages its runs. No more runs than this are damaged now.
+    open_faults: int = 0
 
 
 class AgentCounts(Struct):
@@ -60,7 +62,8 @@ class AgentCounts(Struct):
     resolved_by_time: dict[int, int] = {}
     # In the order of their latest use.
     versions: dict[str, VersionCounts] = {}
-    # For the page: findings by severity, missing calls and, by "undo/HOUR/NAME", those resolved.
+    # For the page: findings by severity, missing calls, the uncovered turns that no error proves
+    # lost and, by "undo/HOUR/NAME", those resolved.
     figures: dict[str, int] = {}
     sample: Sample = field(default_factory=Sample)
     # The latest trace id and its time, by kind of finding or by "violated".
@@ -94,8 +97,13 @@ class AgentCounts(Struct):
         if reason not in _NOT_THE_AGENTS:
             self.covered_turns += verdict.covered_turns
             self.uncovered_turns += verdict.uncovered_turns
-            if verdict.violated or verdict.uncovered_turns or reason in _LACKS_SPANS:
+            if verdict.violated:
                 version.damaged += 1
+            elif verdict.uncovered_turns or reason in _LACKS_SPANS:
+                version.damaged += 1
+                # An unconfirmed call is counted with its finding, which can be resolved.
+                version.open_faults += not verdict.unconfirmed
+                _bump(self.figures, "unproven", verdict.uncovered_turns)
         self.lost += verdict.lost
         self.detached += verdict.detached
         self.unconfirmed += verdict.unconfirmed
@@ -108,9 +116,12 @@ class AgentCounts(Struct):
         _bump(self.figures, finding.severity)
         if finding.severity == "error":
             self.exemplars[finding.kind] = self.exemplars["violated"] = finding.trace_id, wall_time
-        if is_missing_call(finding):
-            _bump(self.figures, "missing")
-            self._version(finding.service_version or "", wall_time).missing += 1
+        if _damages(finding):
+            version = self._version(finding.service_version or "", wall_time)
+            version.open_faults += 1
+            if is_missing_call(finding):
+                _bump(self.figures, "missing")
+                version.missing += 1
         if can_page(finding):
             self.missing += 1
             self.sample.add(finding, wall_time)
@@ -119,8 +130,14 @@ class AgentCounts(Struct):
         """A resolution is credited to the time of its finding."""
         _bump(self.resolved, f"{finding.kind}/{by}")
         raised_at = int(finding.raised_at or wall_time)
-        names = ["missing", f"version/missing/{finding.service_version or ''}"]
-        for name in (finding.severity, *names * is_missing_call(finding)):
+        version, names = finding.service_version or "", [finding.severity]
+        if is_missing_call(finding):
+            names += "missing", f"version/missing/{version}"
+        if finding.kind == UNCONFIRMED.name:
+            names.append("unproven")
+        if _damages(finding) and version in self.versions:
+            self.versions[version].open_faults -= 1
+        for name in names:
             if (key := f"undo/{raised_at - raised_at % 3600}/{name}") not in self.figures:
                 self._forget_old(wall_time)
             _bump(self.figures, key)
@@ -155,5 +172,9 @@ class AgentCounts(Struct):
         return {name: value for name, value in counts.items() if value}
 
 
-def _bump(counts: dict[str, int], key: str) -> None:
-    counts[key] = counts.get(key, 0) + 1
+def _damages(finding: Finding) -> bool:
+    return finding.severity == "error" or finding.kind == UNCONFIRMED.name
+
+
+def _bump(counts: dict[str, int], key: str, by: int = 1) -> None:
+    counts[key] = counts.get(key, 0) + by

@@ -15,6 +15,7 @@ from spanguard.model.kinds import (
     ORPHANED,
     OUTCOMES,
     PARENT_MISSING,
+    TRUNCATED,
     UNCONFIRMED,
 )
 from spanguard.model.owners import owner_labels
@@ -23,7 +24,7 @@ from spanguard.model.reasons import REASONS
 _NO_RUNS: Final = dict.fromkeys(("ok/", "violated/", *(f"inconclusive/{r}" for r in REASONS)), 0)
 _NO_FINDINGS: Final = {f"{kind.name}/{kind.severity}": 0 for kind in KINDS.values()}
 # Only what alerts subtract needs a series before its first event.
-_ALERTED: Final = (LOST, DETACHED, ORPHANED, UNCONFIRMED, PARENT_MISSING)
+_ALERTED: Final = (LOST, DETACHED, ORPHANED, UNCONFIRMED, PARENT_MISSING, TRUNCATED)
 _NONE_RESOLVED: Final = {f"{kind.name}/{by}": 0 for kind in _ALERTED for by in RESOLUTIONS}
 _ESCAPES: Final = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
 
@@ -67,6 +68,7 @@ def _points(counts: AgentCounts, wall_time: float) -> Iterator[_Point]:
         yield "version_runs_total", (name, "true"), version.damaged, ""
         yield "version_calls_total", (name, "matched"), version.matched, ""
         yield "version_calls_total", (name, "missing"), version.missing, ""
+        yield "version_open_faults", (name,), version.open_faults, ""
         yield "version_since_timestamp_seconds", (name,), version.since, ""
     if call_ids := counts.sample.shown_ids():
         yield "missing_call_sample", (" ".join(call_ids),), len(call_ids), ""

@@ -44,7 +44,7 @@ class Overview(NamedTuple):
 
 def standing(figures: Figures) -> str:
     # A few unconfirmed calls are usual. A tenth of the turns is a fault that no error shows.
-    is_uncovered = figures.inconclusive and figures.uncovered * 9 >= max(1, figures.covered)
+    is_uncovered = figures.inconclusive and figures.unproven * 9 >= max(1, figures.covered)
     signs = figures.missing > 0, figures.errors > 0, is_uncovered, figures.warnings > 0
     return next(
         s for s, sign in zip(STANDINGS, (*signs, figures.inconclusive, 1), strict=True) if sign

@@ -15,6 +15,7 @@ END_OF_TIME: Final = 2**62
 DAY: Final = 24 * HOUR
 # What findings are grouped and filtered by.
 LABELS: Final = (*Who._fields, "service_version", "tool", "kind", "severity", "cause")
+_NET: Final = [(name, f"undone/{name}") for name in ("missing", "unproven", "error", "warning")]
 
 # An agent's counters. `since` and `last_run` are times in seconds; the rest add up.
 Counts = dict[str, float]
@@ -134,6 +135,8 @@ class Figures(NamedTuple):
     missing: int = 0
     covered: int = 0
     uncovered: int = 0
+    # Those of them that are in runs without an error.
+    unproven: int = 0
     errors: int = 0
     warnings: int = 0
     accepted: int = 0
@@ -144,19 +147,13 @@ class Figures(NamedTuple):
     def of(cls, counts: Counts) -> "Figures":
         get = counts.get
         unsure = sum([n for name, n in counts.items() if name.startswith("runs/inconclusive/")])
+        missing, unproven, errors, warnings = (get(n, 0) - get(undone, 0) for n, undone in _NET)
         values = (
             *(get("runs/ok/", 0), get("runs/violated/", 0), unsure),
-            *(get("matched", 0) + get("missing", 0), get("missing", 0) - get("undone/missing", 0)),
-            *(get("covered_turns", 0), get("uncovered_turns", 0)),
-            *(
-                get("error", 0) - get("undone/error", 0),
-                get("warning", 0) - get("undone/warning", 0),
-            ),
-            *(
-                get("accepted_findings", 0),
-                min(get("unaccounted", 0) * 1000, 2**40),
-                get("last_run", 0),
-            ),
+            *(get("matched", 0) + get("missing", 0), missing),
+            *(get("covered_turns", 0), get("uncovered_turns", 0), unproven),
+            *(errors, warnings, get("accepted_findings", 0)),
+            *(min(get("unaccounted", 0) * 1000, 2**40), get("last_run", 0)),
         )
         return cls._make(map(int, values))
 

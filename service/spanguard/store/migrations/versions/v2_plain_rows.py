@@ -12,8 +12,8 @@ down_revision = None
 
 _WHO = "service agent environment namespace tenant owner"
 _COUNTED = (
-    "start agent_id ok violated inconclusive calls missing covered uncovered errors warnings "
-    "accepted unaccounted_ms last_run"
+    "start agent_id ok violated inconclusive calls missing covered uncovered unproven errors "
+    "warnings accepted unaccounted_ms last_run"
 )
 # The primary key, then the integer, text and binary columns.
 _TABLES = {
