@@ -243,21 +243,21 @@ groups:
             tool or model calls whose span is lost or detached.
           fault: &fault >-
             {{ $who := "" }}{{ range $k, $v := $labels }}{{ $who = printf "%s, %s=%q" $who $k $v }}{{ end }}
-            {{- with printf "topk(1, spanguard_missing_call_fault{agent=%q, environment=%q, namespace=%q, tenant=%q%s})"
-            $labels.agent $labels.environment $labels.namespace $labels.tenant $who | query }}
+            {{- with printf "topk(1, spanguard_missing_call_fault{agent=%q, environment=%q, namespace=%q, tenant=%q, team=%q%s})"
+            $labels.agent $labels.environment $labels.namespace $labels.tenant $labels.team $who | query }}
             {{- with (first .).Labels }}{{ .kind }}{{ with .tool }} of tool {{ . }}{{ end }}
             {{- with .service_version }} in version {{ . }}{{ end }}; cause {{ .cause }}
             {{- with .fixed_by }}, for the {{ . }} to fix{{ end }}{{ end }}{{ end }}
           call_ids: &call_ids >-
             {{ $who := "" }}{{ range $k, $v := $labels }}{{ $who = printf "%s, %s=%q" $who $k $v }}{{ end }}
-            {{- with printf "topk(1, spanguard_missing_call_sample{agent=%q, environment=%q, namespace=%q, tenant=%q%s})"
-            $labels.agent $labels.environment $labels.namespace $labels.tenant $who | query }}
+            {{- with printf "topk(1, spanguard_missing_call_sample{agent=%q, environment=%q, namespace=%q, tenant=%q, team=%q%s})"
+            $labels.agent $labels.environment $labels.namespace $labels.tenant $labels.team $who | query }}
             {{- . | first | label "call_ids" }}{{ end }}
           findings_url: &its_findings >-
             http://localhost:9464/#/findings?status=open&severity=error&
             {{- $who := "" }}{{ range $k, $v := $labels }}{{ $who = printf "%s, %s=%q" $who $k $v }}{{ end }}
-            {{- with printf "topk(1, spanguard_missing_call_fault{agent=%q, environment=%q, namespace=%q, tenant=%q%s})"
-            $labels.agent $labels.environment $labels.namespace $labels.tenant $who | query }}
+            {{- with printf "topk(1, spanguard_missing_call_fault{agent=%q, environment=%q, namespace=%q, tenant=%q, team=%q%s})"
+            $labels.agent $labels.environment $labels.namespace $labels.tenant $labels.team $who | query }}
             {{- . | first | label "filters" }}{{ else }}service={{ urlquery $labels.service_name }}{{ end }}
           runbook_url: docs/runbooks.md#spanguardtoolspanloss
 
@@ -284,12 +284,17 @@ groups:
             Only {{ humanizePercentage $value }} of the turns in which
             {{ $labels.service_name }} / {{ $labels.agent }} asked for tools have a tool span,
             which is under half of its usual share.
-          findings_url: >-
+          # Any label that is not named here is an owner's.
+          findings_url: &findings >-
             http://localhost:9464/#/findings?status=open
+            {{- with $labels.kind }}&kind={{ . }}{{ end }}
+            {{- with $labels.service_version }}&service_version={{ urlquery . }}{{ end }}
             {{- if ne $labels.service_name "_other" }}&service={{ urlquery $labels.service_name }}{{ end }}
-            {{- if ne $labels.agent "_other" }}{{ printf "&agent=%s&environment=%s&namespace=%s&tenant=%s"
-            (or $labels.agent "(none)" | urlquery) (urlquery $labels.environment)
-            (urlquery $labels.namespace) (urlquery $labels.tenant) }}{{ end }}
+            {{- if ne $labels.agent "_other" }}
+            {{- range args "agent" "environment" "namespace" "tenant" }}&{{ . }}={{ or (index $labels .) "(none)" | urlquery }}{{ end }}
+            {{- range $k, $v := $labels }}
+            {{- if not (match "^(service_name|service_version|agent|environment|namespace|tenant|kind)$" $k) }}&owner={{ $k }}%3D{{ urlquery $v }}{{ end }}
+            {{- end }}{{ end }}
           runbook_url: docs/runbooks.md#spanguardtoolcoveragecollapse
 
       # Fires when an agent burns at over 1 in 3 d and 6 h, with 5 or more missing calls.
@@ -315,13 +320,13 @@ groups:
       # Fires when 5 or more spans outlived their run in 6 h, and over 1 per 100 runs.
       - alert: SpanguardRunsTruncated
         expr: |
-          max without (what, window) (
+          label_replace(max without (window) (
             (
               spanguard:events:increase{what="truncated", window="6h"}
               - ignoring (what) spanguard:events:increase{what="truncations_resolved"} >= 5
             )
             > ignoring (what) spanguard:events:increase{what="runs"} / 100
-          )
+          ), "kind", "agent_truncated", "", "")
         for: 15m
         labels: {severity: ticket}
         annotations:
@@ -329,24 +334,19 @@ groups:
           description: >-
             In 6 hours, {{ printf "%.0f" $value }} spans of
             {{ $labels.service_name }} / {{ $labels.agent }} ended after their run.
-          findings_url: >-
-            http://localhost:9464/#/findings?status=open&kind=agent_truncated
-            {{- if ne $labels.service_name "_other" }}&service={{ urlquery $labels.service_name }}{{ end }}
-            {{- if ne $labels.agent "_other" }}{{ printf "&agent=%s&environment=%s&namespace=%s&tenant=%s"
-            (or $labels.agent "(none)" | urlquery) (urlquery $labels.environment)
-            (urlquery $labels.namespace) (urlquery $labels.tenant) }}{{ end }}
+          findings_url: *findings
           runbook_url: docs/runbooks.md#spanguardrunstruncated
 
       # Fires when 5 or more tool spans were orphaned in 6 h, and over 1 per 100 calls.
       - alert: SpanguardToolSpansOrphaned
         expr: |
-          max without (window) (
+          label_replace(max without (window) (
             (
               spanguard:events:increase{what="orphaned", window="6h"}
               - ignoring (what) spanguard:events:increase{what="orphans_resolved"} >= 5
             )
             > ignoring (what) spanguard:events:increase{what="calls"} / 100
-          )
+          ), "kind", "tool_span_orphaned", "", "")
         for: 15m
         labels: {severity: ticket}
         annotations:
@@ -354,12 +354,7 @@ groups:
           description: >-
             In 6 hours, {{ printf "%.0f" $value }} tool spans of
             {{ $labels.service_name }} / {{ or $labels.agent "an unknown agent" }} were orphaned.
-          findings_url: >-
-            http://localhost:9464/#/findings?status=open&kind=tool_span_orphaned
-            {{- if ne $labels.service_name "_other" }}&service={{ urlquery $labels.service_name }}{{ end }}
-            {{- if ne $labels.agent "_other" }}{{ printf "&agent=%s&environment=%s&namespace=%s&tenant=%s"
-            (or $labels.agent "(none)" | urlquery) (urlquery $labels.environment)
-            (urlquery $labels.namespace) (urlquery $labels.tenant) }}{{ end }}
+          findings_url: *findings
           runbook_url: docs/runbooks.md#spanguardtoolspansorphaned
 
       # A canary takes too little of the traffic to burn its agent's budget.
@@ -385,12 +380,7 @@ groups:
           description: >-
             {{ humanizePercentage $value }} of the runs of {{ $labels.service_name }} /
             {{ $labels.agent }} in version {{ $labels.service_version }} have an error or lack spans.
-          findings_url: >-
-            http://localhost:9464/#/findings?status=open&service_version={{ urlquery $labels.service_version }}
-            {{- if ne $labels.service_name "_other" }}&service={{ urlquery $labels.service_name }}{{ end }}
-            {{- if ne $labels.agent "_other" }}{{ printf "&agent=%s&environment=%s&namespace=%s&tenant=%s"
-            (or $labels.agent "(none)" | urlquery) (urlquery $labels.environment)
-            (urlquery $labels.namespace) (urlquery $labels.tenant) }}{{ end }}
+          findings_url: *findings
           runbook_url: docs/runbooks.md#spanguardnewversionlosesspans
 
       # Fires when an agent that has never had a tool span asked for tools in 5 or more turns in 6
@@ -427,11 +417,11 @@ groups:
       # Fires when a span that GenAI spans hang from did not come in the last hour, as after a kill.
       - alert: SpanguardRunSpansMissing
         expr: |
-          max without (window) (
+          label_replace(max without (window) (
             spanguard:events:increase{what="parents_missing", window="1h"}
             - ignoring (what) spanguard:events:increase{what="parents_arrived", window="1h"}
             > 0
-          )
+          ), "kind", "parent_missing", "", "")
         for: 5m
         labels: {severity: ticket}
         annotations:
@@ -439,12 +429,7 @@ groups:
           description: >-
             In the last hour, {{ printf "%.0f" $value }} spans of {{ $labels.service_name }} that
             GenAI spans hang from never came, as when a process is killed in a run.
-          findings_url: >-
-            http://localhost:9464/#/findings?status=open&kind=parent_missing
-            {{- if ne $labels.service_name "_other" }}&service={{ urlquery $labels.service_name }}{{ end }}
-            {{- if ne $labels.agent "_other" }}{{ printf "&agent=%s&environment=%s&namespace=%s&tenant=%s"
-            (or $labels.agent "(none)" | urlquery) (urlquery $labels.environment)
-            (urlquery $labels.namespace) (urlquery $labels.tenant) }}{{ end }}
+          findings_url: *findings
           runbook_url: docs/runbooks.md#spanguardrunspansmissing
 
       # The same hour last week knows about nights and weekends. Younger agents have less to go by.

@@ -107,6 +107,37 @@ def test_the_page_names_its_own_agents_fault_and_links_to_it(tmp_path, who):
     promtool(tmp_path, fires("", 5, losing, bystander), alert_rule_test=[page])
 
 
+def test_an_agent_without_a_team_is_not_paged_with_a_teams_fault(tmp_path):
+    owned = "shop", "planner", "", "", "", '{"team":"pay"}'
+    case = fires("", 5, Target(missing=burst(7, 2)), Target("b", who=owned, fault=FILTERED))
+    notes = ALERTS[LOSS]["annotations"] | {
+        "description": "shop / planner has 7 recent tool or model calls whose span is lost or "
+        "detached.",
+        "fault": "",
+        "call_ids": "",
+        "findings_url": "http://localhost:9464/#/findings?status=open&severity=error&service=shop",
+    }
+    labels = {"service_name": "shop", "agent": "planner", "severity": "page"}
+    expected = [{"exp_labels": labels, "exp_annotations": notes}]
+    page = {"eval_time": "5m", "alertname": LOSS, "exp_alerts": expected}
+    promtool(tmp_path, case, alert_rule_test=[page])
+
+
+def test_a_ticket_links_to_its_own_owners_findings(tmp_path):
+    name, who = "SpanguardRunsTruncated", ("shop", "planner", "", "", "", '{"team":"a&b"}')
+    notes = ALERTS[name]["annotations"] | {
+        "description": "In 6 hours, 7 spans of shop / planner ended after their run.",
+        "findings_url": "http://localhost:9464/#/findings?status=open&kind=agent_truncated"
+        "&service=shop&agent=planner&environment=%28none%29&namespace=%28none%29"
+        "&tenant=%28none%29&owner=team%3Da%26b",
+    }
+    labels = {"service_name": "shop", "agent": "planner", "team": "a&b", "severity": "ticket"}
+    expected = [{"exp_labels": labels | {"kind": "agent_truncated"}, "exp_annotations": notes}]
+    ticket = {"eval_time": "20m", "alertname": name, "exp_alerts": expected}
+    case = fires("", 20, Target(who=who, truncated=burst(7, 2)))
+    promtool(tmp_path, case, alert_rule_test=[ticket])
+
+
 def value_at(minute, expression, value):
     samples = [{"labels": "{}", "value": value}]
     return [{"expr": expression, "eval_time": f"{minute}m", "exp_samples": samples}]

@@ -159,6 +159,24 @@ def test_agents_past_the_limit_count_once_and_are_explained(browser, tmp_path):
             expect(page.locator(".findings")).to_contain_text("shop / d")
 
 
+def test_each_link_of_an_agent_leaves_out_those_with_other_owners(browser, tmp_path):
+    owners = {"team": "pay", "zone": "eu"}, {"team": "pay", "zone": "us"}, {}
+    with Hop(tmp_path, *QUICK, "--owner-attributes", "team,zone") as hop:
+        for lost, owner in zip((4, 3, 2), owners, strict=True):
+            send(hop, *runs(whole=1, lost=lost), **owner)
+        judged(hop, 12)
+        faults = (s for s in hop.metrics() if s.name == "spanguard_missing_call_fault")
+        listed = (hop.get(f"/api/findings?{fault.labels['filters']}").json() for fault in faults)
+        assert sorted(answer["total"] for answer in listed) == [2, 3, 4]
+        assert len(findings(hop, owner=["zone=eu", "zone=us"])) == 7
+        with visit(browser, hop.admin_url + "/") as page:
+            for place, lost in enumerate((4, 3, 2)):
+                page.get_by_role("link", name="Overview").click()
+                page.locator(".agent h2 a").nth(place).click()
+                page.get_by_role("link", name="Show its findings").click()
+                expect(page.get_by_role("main")).to_contain_text(f"{lost} findings in all")
+
+
 @pytest.fixture(params=["one hop", "a fleet"])
 def hops(request, tmp_path):
     """The first gets half of the traffic, and the last the other half."""

@@ -31,7 +31,8 @@ def _plain(text: str) -> str:
 def _filters(finding: Finding) -> str:
     names = "service", "agent", "environment", "namespace", "tenant", "kind", "tool"
     named = [(name, getattr(finding, name) or NONE) for name in (*names, "service_version")]
-    return urlencode(named + [("owner", "=".join(pair)) for pair in finding.owner.items()][:1])
+    owners = [*map("=".join, finding.owner.items())] or [NONE]
+    return urlencode([*named, ("owner", owners)], doseq=True)
 
 
 def can_page(finding: Finding) -> bool:

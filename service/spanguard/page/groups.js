@@ -7,7 +7,7 @@ import { causeTitle, kindTitle } from "./words.js";
 /** The filters that select exactly this agent. */
 export const filtersOf = (one) => ({
   ...Object.fromEntries(["service", "agent", "environment", "namespace", "tenant"].map((name) => [name, one[name] || NONE])),
-  owner: Object.entries(one.owner).slice(0, 1).map((pair) => pair.join("=")),
+  owner: Object.keys(one.owner).length ? Object.entries(one.owner).map((pair) => pair.join("=")) : NONE,
 });
 
 function ofGroup(group, since) {

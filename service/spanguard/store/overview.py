@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 from spanguard.model.owners import NONE, OVERFLOW, Who, owner_labels
 from spanguard.store import counters, queries
-from spanguard.store.records import HOUR, Counts, Figures, Filters, FindingGroup
+from spanguard.store.records import HOUR, Counts, Figures, Filters, FindingGroup, owners_wanted
 from spanguard.store.session import Session
 
 MAX_GROUPS: Final = 20_000
@@ -62,8 +62,10 @@ def _matches(who: Who, choice: Choice) -> bool:
     labels, owner = choice.filters.labels, owner_labels(who.owner)
     if any((getattr(who, name) or NONE) not in labels[name] for name in labels if name != "owner"):
         return False
-    if "owner" in labels and not any(f"{k}={v}" in labels["owner"] for k, v in owner.items()):
-        return False
+    if "owner" in labels and (owner or NONE not in labels["owner"]):
+        wanted = owners_wanted(labels["owner"])
+        if not wanted or any(owner.get(name) not in some for name, some in wanted.items()):
+            return False
     text = " ".join((*who[:-1], *owner.values())).casefold() if choice.words else ""
     return all(word in text for word in choice.words)
 

@@ -19,6 +19,7 @@ from spanguard.store.records import (
     Position,
     StoredFinding,
     Summary,
+    owners_wanted,
     storable,
 )
 from spanguard.store.schema import findings, groups, unstored
@@ -34,8 +35,12 @@ def _has(column: sa.ColumnElement[Any], name: str, values: Sequence[str]) -> Con
     if name != "owner":
         return sa.func.coalesce(column, "").in_("" if v == NONE else storable(v) for v in values)
     # LIKE ignores case in SQLite alone.
-    pairs = (owner_text(dict([value.partition("=")[::2]]))[1:-1] for value in values)
-    return sa.or_(*(sa.func.replace(column, pair, "") != column for pair in pairs))
+    each = [
+        sa.or_(*(sa.func.replace(column, owner_text({key: v})[1:-1], "") != column for v in some))
+        for key, some in owners_wanted(values).items()
+    ]
+    unowned = column.in_(("", "{}")) if NONE in values else sa.false()
+    return unowned | sa.and_(*each) if each else unowned
 
 
 def _labelled(table: sa.Table, filters: Filters) -> list[Condition]:

@@ -7,7 +7,7 @@ from typing import Any, Final, NamedTuple
 from msgspec import Struct
 
 from spanguard.model.findings import gap_in
-from spanguard.model.owners import Who, owner_text
+from spanguard.model.owners import NONE, Who, owner_text
 
 SECOND: Final = 10**6
 HOUR: Final = 3600 * SECOND
@@ -180,6 +180,14 @@ def as_resolved(finding: FindingRecord, by: str, first_seen: int) -> ResolvedFin
 def labels_of(finding: FindingRecord) -> tuple[str, ...]:
     owner = owner_text(finding.owner)
     return tuple(owner if name == "owner" else getattr(finding, name) or "" for name in LABELS)
+
+
+def owners_wanted(values: Sequence[str]) -> dict[str, list[str]]:
+    """Read filters such as `team=pay`. An owner needs one of the values of every name."""
+    wanted: dict[str, list[str]] = {}
+    for name, _, value in (pair.partition("=") for pair in values if pair != NONE):
+        wanted.setdefault(name, []).append(value)
+    return wanted
 
 
 def storable(text: str) -> str:

@@ -14,6 +14,9 @@
 {{- $_ := set $rule "expr" (printf "vector(%v)" .) }}
 {{- end }}
 {{- with $rule.annotations }}
+{{- range $name, $text := . }}
+{{- $_ := set $rule.annotations $name ($text | replace " team=%q" (printf " %s=%%q" (last $owners)) | replace "$labels.team" (print "$labels." (last $owners))) }}
+{{- end }}
 {{- if $values.runbookUrl }}
 {{- $_ := set . "runbook_url" (replace "docs/runbooks.md" $values.runbookUrl .runbook_url) }}
 {{- end }}

@@ -100,7 +100,9 @@ class AgentQuery(_Parameters):
     environment: Labels = []
     namespace: Labels = []
     tenant: Labels = []
-    owner: list[str] = Field([], max_length=100, description="As `team=payments`.")
+    owner: list[str] = Field(
+        [], max_length=100, description=f"As `team=payments`, or `{NONE}`. Each name must match."
+    )
 
     def filters(self) -> Filters:
         labels = {name: values for name in LABELS if (values := getattr(self, name, None))}
