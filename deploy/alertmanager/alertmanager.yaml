@@ -4,9 +4,9 @@ route:
   # One notification per agent, so that each carries its own call ids and link.
   group_by: ['...']
   routes:
-    # Nobody is woken for an environment that is not production.
+    # Nobody is woken for these environments. Any other counts as production.
     - receiver: ticket
-      matchers: ['environment=~"(?i)(dev|test|stag|qa|uat|sandbox|preview|local).*"']
+      matchers: ['environment=~"(?i)(.*[-_.])?(dev|test|stag|stg|qa|uat|sandbox|preview|local|(pre|non).?prod).*"']
       group_wait: 5m
       group_interval: 1h
       repeat_interval: 3d

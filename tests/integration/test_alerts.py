@@ -5,6 +5,7 @@ import time
 from contextlib import ExitStack
 from urllib.parse import urlsplit
 
+import pytest
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 
 from spanguard.demo.agents import Agents
@@ -122,10 +123,16 @@ def test_each_team_is_paged_for_its_own_fault_and_nobody_for_staging(tmp_path):
         ] * LOST_CALLS
 
 
-def test_pages_and_tickets_have_their_own_routes():
-    for severity in ("page", "ticket"):
-        config = f"--config.file={ALERTMANAGER}"
-        routed = run(
-            installed("amtool"), "config", "routes", "test", config, f"severity={severity}"
-        )
-        assert routed.split() == [severity]
+@pytest.mark.parametrize(
+    ("labels", "receiver"),
+    [
+        ("severity=page", "page"),
+        ("severity=ticket", "ticket"),
+        *((f"severity=page environment={e}", "page") for e in ("eu-prod", "prod-latest")),
+        *((f"severity=page environment={e}", "ticket") for e in ("eu-staging", "pre-prod", "stg")),
+    ],
+)
+def test_pages_and_tickets_have_their_own_routes(labels, receiver):
+    config = f"--config.file={ALERTMANAGER}"
+    routed = run(installed("amtool"), "config", "routes", "test", config, *labels.split())
+    assert routed.split() == [receiver]
