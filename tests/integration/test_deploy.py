@@ -193,6 +193,14 @@ def test_the_charts_values_reach_the_rules(tmp_path):
         assert "findings_url" not in notes or notes["findings_url"].startswith(own["pageUrl"] + "#")
 
 
+def test_the_charts_rules_carry_its_owner_label(tmp_path):
+    settings = FORWARD["settings"] | {"owner_attributes": "cost.center"}
+    objects = rendered(tmp_path, {"settings": settings, "prometheusRule": {"enabled": True}})
+    rules = write(tmp_path / "rules.yaml", objects["PrometheusRule", "spanguard"]["spec"])
+    run(installed("promtool"), "check", "rules", rules)
+    assert "team" not in rules.read_text()
+
+
 def test_the_sidecar_leaves_the_collector_its_ports():
     pod = sidecar_pod()
     (hop,), (collector,) = pod["initContainers"], pod["containers"]

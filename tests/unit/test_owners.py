@@ -41,9 +41,10 @@ def test_versions_are_counted_apart_and_survive_a_restart(tmp_path):
 @pytest.mark.parametrize("content", [True, False])
 def test_a_late_span_ends_its_versions_fault_and_its_turns_doubt(content):
     rig = Rig()
-    turns = chat(5, 300, calls=["c1"], content=content), chat(505, 895, content=content)
+    asks = chat(5, 300, calls=["c1"], content=content)
+    gets = chat(505, 895, gets=["c1"], content=content)
     rig.send(body(*runs(whole=1)))
-    spans = trace(agent(0, 900, turns[0], tool(305, 500, "c1"), turns[1]))
+    spans = trace(agent(0, 900, asks, tool(305, 500, "c1"), gets))
     late = spans.pop(1)
     rig.send(spans)
     rig.wait(60)
