@@ -38,6 +38,7 @@ def test_a_backfill_is_credited_to_when_its_call_was_lost(browser, tmp_path, sin
             expect(figures(headline(page)).first).to_have_text("50%")
             page.get_by_role("link", name="24h").click()
             expect(headline(page)).to_contain_text("20 of 71 calls")
+            expect(headline(page)).to_contain_text("50 broken at first sight")
 
 
 def test_the_headline_names_the_new_fault_behind_old_and_larger_ones(browser, tmp_path):
@@ -98,9 +99,10 @@ def test_a_downstream_that_is_down_and_refused_senders_are_shown(browser, tmp_pa
         expect(headline(page)).to_contain_text("The hop needs attention")
 
 
-def test_silence_is_not_health(browser, tmp_path):
+@pytest.mark.parametrize("lost", [0, 1])
+def test_silence_is_not_health(browser, tmp_path, lost):
     with earlier(tmp_path, 8) as rig:
-        rig.send(body(*runs(whole=3)))
+        rig.send(body(*runs(whole=3 - lost, lost=lost)))
     with Hop(tmp_path) as hop:
         judged(hop, 3)
         with visit(browser, hop.admin_url + "/") as page:
@@ -142,6 +144,8 @@ def test_a_mute_and_late_spans_leave_figures_that_agree(browser, tmp_path):
             expect(page.get_by_role("main")).not_to_contain_text("broken")
             expect(page.get_by_role("main")).not_to_contain_text("all whole")
             expect(page.locator(".agent", has_text="muted")).to_contain_text("Not seen whole")
+            page.locator(".agent", has_text="muted").get_by_role("link", name="Latest").click()
+            expect(page.locator("[data-role=gap] .bar")).to_be_visible()
 
 
 def test_agents_past_the_limit_count_once_and_are_explained(browser, tmp_path):
@@ -205,6 +209,7 @@ def test_owners_are_kept_apart_and_every_agent_can_be_found(browser, hops):
         cards = page.locator(".agent")
         expect(cards).to_have_count(20)
         expect(cards.first).to_contain_text("tenant: bad")
+        expect(headline(page)).to_contain_text("shop / planner production tenant: bad has 4 open")
         expect(figures(cards.first).first).to_have_text("100%")
         page.get_by_role("link", name="Show the broken trace").click()
         expect(page.locator("[data-role=gap] .bar")).to_be_visible()
@@ -217,6 +222,7 @@ def test_owners_are_kept_apart_and_every_agent_can_be_found(browser, hops):
         page.get_by_label("Tenant").fill("good")
         page.keyboard.press("Enter")
         expect(figures(cards)).to_have_text(["0%", "100%", "2"])
+        expect(headline(page)).to_contain_text("in the agents that match")
         page.get_by_role("link", name="Clear").click()
         expect(cards).to_have_count(20)
         page.get_by_label("Search").fill("PAY stag")

@@ -91,14 +91,23 @@ def test_any_id_finds_its_finding_also_after_another(browser, hop):
             expect(page.get_by_role("main")).to_contain_text("1 finding in all")
 
 
-def test_an_orphans_run_finds_the_orphan(tmp_path):
-    run = trace(agent(0, 900, chat(5, 895)))
-    to_run = {"trace_id": run[0].span.trace_id, "span_id": run[-1].span.span_id}
-    with Hop(tmp_path, *QUICK) as hop:
-        post(hop, request(run) + body(tool(305, 500, "o1", links=[to_run]), tool(305, 500, "o2")))
-        for finding in hop.wait_until(lambda: findings(hop, kind="tool_span_orphaned")):
-            for wanted in filter(None, (finding["trace_id"], finding["other_trace_id"])):
-                assert finding["id"] in [one["id"] for one in findings(hop, id=wanted)]
+def test_an_orphans_run_finds_the_orphan(browser, tmp_path):
+    turns = chat(5, 300, calls=["o1"], content=False), chat(505, 895, content=False)
+    run, orphan = trace(agent(0, 900, *turns)), trace(tool(305, 500, "o1"))
+    run_id, orphan_id = (spans[0].span.trace_id.hex() for spans in (run, orphan))
+    with Hop(tmp_path, *QUICK) as hop, visit(browser, hop.admin_url + "/#/findings") as page:
+        post(hop, request(run + orphan))
+        (finding,) = hop.wait_until(lambda: findings(hop, agent="planner", severity="error"))
+        assert (finding["trace_id"], finding["other_trace_id"]) == (orphan_id, run_id)
+        search(page, run_id)
+        expect(page.locator(".trace")).to_contain_text(orphan_id)
+        expect(page.locator(".findings")).to_contain_text("Tool span without its run")
+
+
+def test_the_overviews_search_leads_on_to_a_call(browser, hop):
+    with visit(browser, f"{hop.admin_url}/#/?q={call_id('d1')}") as page:
+        page.get_by_role("link", name="Look it up").click()
+        expect(page.locator(".trace")).to_contain_text(call_id("d1"))
 
 
 def test_the_search_says_what_the_hop_knows_of_a_trace(browser, tmp_path):
@@ -131,7 +140,8 @@ def test_backfilled_calls_are_all_drawn_and_told_apart(browser, hop, tmp_path):
     lost = findings(hop, service="twice")
     with visit(browser, link(hop, service="twice")) as page:
         program = shlex.split(page.locator(".command pre").inner_text())[0]
-        assert subprocess.run([program, "--version"], env={}, capture_output=True).returncode == 0
+        path = {"PATH": hop.env["PATH"]}
+        assert subprocess.run([program, "--version"], env=path, capture_output=True).returncode == 0
         for finding in lost:
             backfill(hop, tmp_path / "log.jsonl", [finding])
         hop.wait_until(lambda: not findings(hop, service="twice", status="open"))

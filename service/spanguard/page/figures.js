@@ -28,8 +28,10 @@ export const figure = (label, value, note, tone) =>
 export function figures(sums) {
   const { runs, turns, missing_calls: missing, judged_calls: judged } = sums;
   const asked = turns.covered + turns.uncovered;
+  // Each run that is still broken has an open error.
+  const broken = sums.open_errors < runs.violated ? "broken at first sight" : "broken";
   const verdicts = [
-    runs.violated && `${count(runs.violated)} ${sums.open_errors ? "broken" : "since resolved"}`,
+    runs.violated && `${count(runs.violated)} ${sums.open_errors ? broken : "since resolved"}`,
     runs.inconclusive && `${count(runs.inconclusive)} inconclusive`,
   ].filter(Boolean);
   // Where no run's calls could all be seen, 0% would claim too much.

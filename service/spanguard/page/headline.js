@@ -2,12 +2,17 @@
 
 import { command, copyable, facts, h, notice, prose } from "./dom.js";
 import { figure, figures, runsOf } from "./figures.js";
-import { ago, count, duration, owner, percent, plural } from "./format.js";
+import { ago, count, duration, labels, owner, percent, plural } from "./format.js";
 import { latestOf } from "./groups.js";
 import { state } from "./states.js";
 import { PERIODS, causeTitle, kindTitle } from "./words.js";
 
 const SILENT_MS = 3_600_000;
+
+const whose = (agent) => [h("strong", owner(agent)), labels(agent).map((label) => [" ", label])];
+
+const silence = ({ last_run: last }) =>
+  last && Date.now() - new Date(last) > SILENT_MS && ["The last run was ", ago(last), ". Check that the applications still export to this hop."];
 
 export const hopNotices = (status) => [
   status.problems.map(({ message }) => notice("error", prose(message))),
@@ -35,36 +40,35 @@ function brokenHeadline({ agents: [worst], standings }, period) {
       ]
     : ` has ${plural(worst.open_errors, "open error")}.`;
   const action = group && h("a.button.primary", { href: latestOf(group, period) }, "Show the broken trace");
-  return ["error", `${plural(broken, "agent")} ${broken > 1 ? "have" : "has"} broken traces`, [h("strong", owner(worst)), text], action];
+  return ["error", `${plural(broken, "agent")} ${broken > 1 ? "have" : "has"} broken traces`, [whose(worst), text], action];
 }
 
-function headline(overview, status, period) {
-  const { agents: [worst], standings, totals, last_run: last } = overview;
+function headline(overview, status, period, isNarrowed) {
+  const { agents: [worst], standings, totals } = overview;
   if (standings.missing + standings.broken) return brokenHeadline(overview, period);
   if (status.problems.length) return ["error", "The hop needs attention", "Until that is mended, these figures may leave runs out."];
-  if (last && Date.now() - new Date(last) > SILENT_MS) {
-    return ["warning", "Runs have stopped arriving", ["The last was ", ago(last), ". Check that the applications still export to this hop."]];
-  }
+  if (silence(overview)) return ["warning", "Runs have stopped arriving", silence(overview)];
   if (standings.uncovered) {
     const coverage = percent(worst.turns.covered, worst.turns.covered + worst.turns.uncovered);
     const text = ` has tool spans for ${coverage} of the turns that asked for tools. Instrument its tools, or add a manifest to prove the loss.`;
-    return ["warning", "Tools are running without spans", [h("strong", owner(worst)), text]];
+    return ["warning", "Tools are running without spans", [whose(worst), text]];
   }
   if (standings.warnings) return ["warning", "No open errors", "There are warnings below."];
   if (standings.inconclusive) {
     return ["info", "No open errors", `${plural(totals.runs.inconclusive, "run")} could not be seen whole. The reasons are below.`];
   }
   const title = totals.runs.ok === runsOf(totals) ? "Every run is whole" : "No open errors";
-  return ["ok", title, `Nothing from the last ${PERIODS[period]} needs your attention.`];
+  return ["ok", title, `Nothing from the last ${PERIODS[period]} needs your attention${isNarrowed ? " in the agents that match" : ""}.`];
 }
 
-export function summaryCard(overview, status, period) {
-  const [tone, title, text, action] = headline(overview, status, period);
+export function summaryCard(overview, status, period, isNarrowed) {
+  const [tone, title, text, action] = headline(overview, status, period, isNarrowed);
   const unaccounted = duration(overview.totals.unaccounted_seconds * 1000);
   return h(
     "section.card.headline",
     { "data-tone": tone },
     h("header", h("div", h("h2", title), h("p", text)), action),
+    tone === "error" && silence(overview) && h("p.aside", h("strong", "Runs have stopped arriving. "), silence(overview)),
     h(".figures", figures(overview.totals), figure("Unaccounted time", unaccounted, "in runs that lost a span")),
   );
 }

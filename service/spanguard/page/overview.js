@@ -51,6 +51,7 @@ export function overviewView(values) {
   const link = (changes) => `#/${query({ ...filters, since: period, ...changes })}`;
   // A trace's id is no part of any name.
   const search = (chosen) => (/^[0-9a-f]{32}$/i.test(chosen.q) ? listLink({ id: chosen.q }) : link(chosen));
+  const asId = filters.q && h("a.button", { href: listLink({ id: filters.q }) }, "Look it up as a trace or call id");
   const fields = [
     { name: "q", label: "Search", placeholder: "Service, agent, team or trace id" },
     { name: "standing", label: "Standing", options: standingNames, title: standingTitle },
@@ -67,9 +68,9 @@ export function overviewView(values) {
       const body = [
         h(".title", h("h1", "Overview"), periodPicker(period, (since) => link({ since }))),
         hopNotices(status),
-        agents.length > 0 && !offset && summaryCard(overview, status, period),
+        agents.length > 0 && !offset && summaryCard(overview, status, period, isNarrowed),
         (isNarrowed || total > 1) && filterForm(fields, filters, search, `#/?since=${period}`),
-        !agents.length && (isNarrowed ? state("info", "No agent matches") : noRuns(overview, status, period, about)),
+        !agents.length && (isNarrowed ? state("info", "No agent matches", asId) : noRuns(overview, status, period, about)),
         agents.map((agent) => agentCard(agent, period, about)),
         agents.length > 0 && total > agents.length && pages(offset, total, link),
         overview.sampled && sampledNotice(),

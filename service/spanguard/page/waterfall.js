@@ -109,7 +109,8 @@ export function waterfall(skeleton, finding, related, isWhole) {
   const rows = [...spans.values()];
   // The chosen finding comes first, so that it speaks for a span that has several.
   const faults = [finding, ...related.filter((other) => other.id !== finding.id)];
-  for (const fault of faults.filter((f) => f.status === "open" && f.trace_id === finding.trace_id)) {
+  // A mute closes a finding, and leaves its trace as it was.
+  for (const fault of faults.filter((f) => (f.status === "open" || f.resolved_by === "rule") && f.trace_id === finding.trace_id)) {
     if (!fault.evidence.gap_start_unix_nano) spans.get(fault.span_id)?.faults.push(fault);
     else if (fault === finding || isWhole) rows.push(gapRow(fault));
   }

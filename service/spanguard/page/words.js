@@ -58,7 +58,7 @@ const REASONS = {
   content_off: "Message content is off",
   content_cut: "Message content is cut",
   attributes_dropped: "Attributes were dropped",
-  accepted: "A rule hides a fault",
+  accepted: "Accepted",
   sampling: "Sampling differs within traces",
   no_output: "A model span has no answer",
   call_unconfirmed: "A call is unconfirmed",
