@@ -71,6 +71,13 @@ groups:
                   spanguard_findings_total{kind="agent_truncated", severity="error"}),
                 "what", "truncated", "", "")
               or label_replace(
+                sum without (kind, by) (spanguard_findings_resolved_total{kind="agent_truncated"}),
+                "what", "truncations_resolved", "", "")
+              or label_replace(
+                sum without (kind, by) (
+                  spanguard_findings_resolved_total{kind=~"tool_span_(lost|unconfirmed)", by="rule"}),
+                "what", "muted", "", "")
+              or label_replace(
                 sum without (kind, severity) (
                   spanguard_findings_total{kind="tool_span_orphaned", severity="error"}),
                 "what", "orphaned", "", "")
@@ -236,21 +243,21 @@ groups:
             tool or model calls whose span is lost or detached.
           fault: &fault >-
             {{ $who := "" }}{{ range $k, $v := $labels }}{{ $who = printf "%s, %s=%q" $who $k $v }}{{ end }}
-            {{- with printf "topk(1, spanguard_missing_call_fault{agent=%q, environment=%q, namespace=%q, tenant=%q%s})"
-            $labels.agent $labels.environment $labels.namespace $labels.tenant $who | query }}
+            {{- with printf "topk(1, spanguard_missing_call_fault{agent=%q, environment=%q, namespace=%q, tenant=%q, team=%q%s})"
+            $labels.agent $labels.environment $labels.namespace $labels.tenant $labels.team $who | query }}
             {{- with (first .).Labels }}{{ .kind }}{{ with .tool }} of tool {{ . }}{{ end }}
             {{- with .service_version }} in version {{ . }}{{ end }}; cause {{ .cause }}
             {{- with .fixed_by }}, for the {{ . }} to fix{{ end }}{{ end }}{{ end }}
           call_ids: &call_ids >-
             {{ $who := "" }}{{ range $k, $v := $labels }}{{ $who = printf "%s, %s=%q" $who $k $v }}{{ end }}
-            {{- with printf "topk(1, spanguard_missing_call_sample{agent=%q, environment=%q, namespace=%q, tenant=%q%s})"
-            $labels.agent $labels.environment $labels.namespace $labels.tenant $who | query }}
+            {{- with printf "topk(1, spanguard_missing_call_sample{agent=%q, environment=%q, namespace=%q, tenant=%q, team=%q%s})"
+            $labels.agent $labels.environment $labels.namespace $labels.tenant $labels.team $who | query }}
             {{- . | first | label "call_ids" }}{{ end }}
           findings_url: &its_findings >-
             http://localhost:9464/#/findings?status=open&severity=error&
             {{- $who := "" }}{{ range $k, $v := $labels }}{{ $who = printf "%s, %s=%q" $who $k $v }}{{ end }}
-            {{- with printf "topk(1, spanguard_missing_call_fault{agent=%q, environment=%q, namespace=%q, tenant=%q%s})"
-            $labels.agent $labels.environment $labels.namespace $labels.tenant $who | query }}
+            {{- with printf "topk(1, spanguard_missing_call_fault{agent=%q, environment=%q, namespace=%q, tenant=%q, team=%q%s})"
+            $labels.agent $labels.environment $labels.namespace $labels.tenant $labels.team $who | query }}
             {{- . | first | label "filters" }}{{ else }}service={{ urlquery $labels.service_name }}{{ end }}
           runbook_url: docs/runbooks.md#spanguardtoolspanloss
 
@@ -263,7 +270,8 @@ groups:
           min without (window) (
             spanguard:tool_coverage:ratio < (spanguard:tool_coverage:usual_ratio >= 0.5) / 2
             and (spanguard:tool_coverage:usual_ratio - spanguard:tool_coverage:ratio)
-              * ignoring (what) spanguard:events:increase{what="turns"} >= 20
+              * ignoring (what) spanguard:events:increase{what="turns"}
+              - ignoring (what) spanguard:events:increase{what="muted"} >= 20
             and ignoring (what) spanguard:events:increase{what="blind_runs"} >= 5
             unless spanguard:tool_coverage:usual_ratio / 2
               <= ignoring (window) group_left () spanguard:tool_coverage:ratio{window="30m"}
@@ -276,12 +284,17 @@ groups:
             Only {{ humanizePercentage $value }} of the turns in which
             {{ $labels.service_name }} / {{ $labels.agent }} asked for tools have a tool span,
             which is under half of its usual share.
-          findings_url: >-
+          # Any label that is not named here is an owner's.
+          findings_url: &findings >-
             http://localhost:9464/#/findings?status=open
+            {{- with $labels.kind }}&kind={{ . }}{{ end }}
+            {{- with $labels.service_version }}&service_version={{ urlquery . }}{{ end }}
             {{- if ne $labels.service_name "_other" }}&service={{ urlquery $labels.service_name }}{{ end }}
-            {{- if ne $labels.agent "_other" }}{{ printf "&agent=%s&environment=%s&namespace=%s&tenant=%s"
-            (or $labels.agent "(none)" | urlquery) (urlquery $labels.environment)
-            (urlquery $labels.namespace) (urlquery $labels.tenant) }}{{ end }}
+            {{- if ne $labels.agent "_other" }}
+            {{- range args "agent" "environment" "namespace" "tenant" }}&{{ . }}={{ or (index $labels .) "(none)" | urlquery }}{{ end }}
+            {{- range $k, $v := $labels }}
+            {{- if not (match "^(service_name|service_version|agent|environment|namespace|tenant|kind)$" $k) }}&owner={{ $k }}%3D{{ urlquery $v }}{{ end }}
+            {{- end }}{{ end }}
           runbook_url: docs/runbooks.md#spanguardtoolcoveragecollapse
 
       # Fires when an agent burns at over 1 in 3 d and 6 h, with 5 or more missing calls.
@@ -307,10 +320,13 @@ groups:
       # Fires when 5 or more spans outlived their run in 6 h, and over 1 per 100 runs.
       - alert: SpanguardRunsTruncated
         expr: |
-          max without (what, window) (
-            (spanguard:events:increase{what="truncated", window="6h"} >= 5)
+          label_replace(max without (window) (
+            (
+              spanguard:events:increase{what="truncated", window="6h"}
+              - ignoring (what) spanguard:events:increase{what="truncations_resolved"} >= 5
+            )
             > ignoring (what) spanguard:events:increase{what="runs"} / 100
-          )
+          ), "kind", "agent_truncated", "", "")
         for: 15m
         labels: {severity: ticket}
         annotations:
@@ -318,24 +334,19 @@ groups:
           description: >-
             In 6 hours, {{ printf "%.0f" $value }} spans of
             {{ $labels.service_name }} / {{ $labels.agent }} ended after their run.
-          findings_url: >-
-            http://localhost:9464/#/findings?status=open&kind=agent_truncated
-            {{- if ne $labels.service_name "_other" }}&service={{ urlquery $labels.service_name }}{{ end }}
-            {{- if ne $labels.agent "_other" }}{{ printf "&agent=%s&environment=%s&namespace=%s&tenant=%s"
-            (or $labels.agent "(none)" | urlquery) (urlquery $labels.environment)
-            (urlquery $labels.namespace) (urlquery $labels.tenant) }}{{ end }}
+          findings_url: *findings
           runbook_url: docs/runbooks.md#spanguardrunstruncated
 
       # Fires when 5 or more tool spans were orphaned in 6 h, and over 1 per 100 calls.
       - alert: SpanguardToolSpansOrphaned
         expr: |
-          max without (window) (
+          label_replace(max without (window) (
             (
               spanguard:events:increase{what="orphaned", window="6h"}
               - ignoring (what) spanguard:events:increase{what="orphans_resolved"} >= 5
             )
             > ignoring (what) spanguard:events:increase{what="calls"} / 100
-          )
+          ), "kind", "tool_span_orphaned", "", "")
         for: 15m
         labels: {severity: ticket}
         annotations:
@@ -343,17 +354,12 @@ groups:
           description: >-
             In 6 hours, {{ printf "%.0f" $value }} tool spans of
             {{ $labels.service_name }} / {{ or $labels.agent "an unknown agent" }} were orphaned.
-          findings_url: >-
-            http://localhost:9464/#/findings?status=open&kind=tool_span_orphaned
-            {{- if ne $labels.service_name "_other" }}&service={{ urlquery $labels.service_name }}{{ end }}
-            {{- if ne $labels.agent "_other" }}{{ printf "&agent=%s&environment=%s&namespace=%s&tenant=%s"
-            (or $labels.agent "(none)" | urlquery) (urlquery $labels.environment)
-            (urlquery $labels.namespace) (urlquery $labels.tenant) }}{{ end }}
+          findings_url: *findings
           runbook_url: docs/runbooks.md#spanguardtoolspansorphaned
 
       # A canary takes too little of the traffic to burn its agent's budget.
       # Fires when in 6 h, 5 or more runs of an agent's newest version are damaged, and their share
-      # is over three times the older versions' plus 5%.
+      # is over three times the older versions' plus 5%, until their faults are resolved.
       - alert: SpanguardNewVersionLosesSpans
         expr: |
           sum without (damaged) (
@@ -364,6 +370,9 @@ groups:
             sum without (damaged) (spanguard:older_version_runs:increase6h{damaged="true"})
             / (sum without (damaged) (spanguard:older_version_runs:increase6h) >= 20)
           )
+          and sum by (service_name, agent, environment, namespace, tenant, team, service_version) (
+            spanguard_version_open_faults
+          ) >= scalar(spanguard:minimum_missing:calls)
         for: 5m
         labels: {severity: ticket}
         annotations:
@@ -371,19 +380,17 @@ groups:
           description: >-
             {{ humanizePercentage $value }} of the runs of {{ $labels.service_name }} /
             {{ $labels.agent }} in version {{ $labels.service_version }} have an error or lack spans.
-          findings_url: >-
-            http://localhost:9464/#/findings?status=open&service_version={{ urlquery $labels.service_version }}
-            {{- if ne $labels.service_name "_other" }}&service={{ urlquery $labels.service_name }}{{ end }}
-            {{- if ne $labels.agent "_other" }}{{ printf "&agent=%s&environment=%s&namespace=%s&tenant=%s"
-            (or $labels.agent "(none)" | urlquery) (urlquery $labels.environment)
-            (urlquery $labels.namespace) (urlquery $labels.tenant) }}{{ end }}
+          findings_url: *findings
           runbook_url: docs/runbooks.md#spanguardnewversionlosesspans
 
       # Fires when an agent that has never had a tool span asked for tools in 5 or more turns in 6
       # h.
       - alert: SpanguardToolsNotTraced
         expr: |
-          max without (what, window) (spanguard:events:increase{what="turns", window="6h"} >= 5)
+          max without (window) (
+            spanguard:events:increase{what="turns", window="6h"}
+            - ignoring (what) spanguard:events:increase{what="muted"} >= 5
+          )
           unless max without (what, tally) (spanguard:events:total{what=~"tool_spans|covered"} > 0)
         for: 15m
         labels: {severity: ticket}
@@ -410,11 +417,11 @@ groups:
       # Fires when a span that GenAI spans hang from did not come in the last hour, as after a kill.
       - alert: SpanguardRunSpansMissing
         expr: |
-          max without (window) (
+          label_replace(max without (window) (
             spanguard:events:increase{what="parents_missing", window="1h"}
             - ignoring (what) spanguard:events:increase{what="parents_arrived", window="1h"}
             > 0
-          )
+          ), "kind", "parent_missing", "", "")
         for: 5m
         labels: {severity: ticket}
         annotations:
@@ -422,12 +429,7 @@ groups:
           description: >-
             In the last hour, {{ printf "%.0f" $value }} spans of {{ $labels.service_name }} that
             GenAI spans hang from never came, as when a process is killed in a run.
-          findings_url: >-
-            http://localhost:9464/#/findings?status=open&kind=parent_missing
-            {{- if ne $labels.service_name "_other" }}&service={{ urlquery $labels.service_name }}{{ end }}
-            {{- if ne $labels.agent "_other" }}{{ printf "&agent=%s&environment=%s&namespace=%s&tenant=%s"
-            (or $labels.agent "(none)" | urlquery) (urlquery $labels.environment)
-            (urlquery $labels.namespace) (urlquery $labels.tenant) }}{{ end }}
+          findings_url: *findings
           runbook_url: docs/runbooks.md#spanguardrunspansmissing
 
       # The same hour last week knows about nights and weekends. Younger agents have less to go by.

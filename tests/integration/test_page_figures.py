@@ -1,6 +1,7 @@
 """What the overview says is true, with history, many owners and a hop in trouble."""
 
 import signal
+from functools import partial
 
 import pytest
 from playwright.sync_api import expect
@@ -29,12 +30,15 @@ def test_a_backfill_is_credited_to_when_its_call_was_lost(browser, tmp_path, sin
         judged(hop, 71)
         backfill(hop, tmp_path / "log.jsonl", old)
         hop.wait_until(lambda: len(findings(hop, status="resolved")) == 30)
-        assert hop.metric("spanguard_recent_calls_resolved_total") == 0
+        resolved = partial(hop.metric, "spanguard_recent_calls_resolved")
+        hop.wait_until(lambda: resolved(window="3d") == 30)
+        assert resolved(window="6h") == 0
         with visit(browser, hop.admin_url + "/#/?since=1h") as page:
             expect(headline(page)).to_contain_text("20 open")
             expect(figures(headline(page)).first).to_have_text("50%")
             page.get_by_role("link", name="24h").click()
             expect(headline(page)).to_contain_text("20 of 71 calls")
+            expect(headline(page)).to_contain_text("50 broken at first sight")
 
 
 def test_the_headline_names_the_new_fault_behind_old_and_larger_ones(browser, tmp_path):
@@ -95,9 +99,10 @@ def test_a_downstream_that_is_down_and_refused_senders_are_shown(browser, tmp_pa
         expect(headline(page)).to_contain_text("The hop needs attention")
 
 
-def test_silence_is_not_health(browser, tmp_path):
+@pytest.mark.parametrize("lost", [0, 1])
+def test_silence_is_not_health(browser, tmp_path, lost):
     with earlier(tmp_path, 8) as rig:
-        rig.send(body(*runs(whole=3)))
+        rig.send(body(*runs(whole=3 - lost, lost=lost)))
     with Hop(tmp_path) as hop:
         judged(hop, 3)
         with visit(browser, hop.admin_url + "/") as page:
@@ -130,11 +135,17 @@ def test_a_mute_and_late_spans_leave_figures_that_agree(browser, tmp_path):
         config.write_text("rules: [{service: muted, severity: {tool_span_lost: 'off'}}]")
         hop.send_signal(signal.SIGHUP)
         hop.wait_until(lambda: not findings(hop, status="open", severity="error"))
+        hop.wait_until(lambda: not hop.metric("spanguard_version_open_faults"))
+        send(hop, *runs(lost=1), service="muted")
+        judged(hop, 11)
         with visit(browser, hop.admin_url + "/") as page:
             expect(headline(page)).to_contain_text("No open errors")
             expect(figures(headline(page)).first).to_have_text("0%")
             expect(page.get_by_role("main")).not_to_contain_text("broken")
             expect(page.get_by_role("main")).not_to_contain_text("all whole")
+            expect(page.locator(".agent", has_text="muted")).to_contain_text("Not seen whole")
+            page.locator(".agent", has_text="muted").get_by_role("link", name="Latest").click()
+            expect(page.locator("[data-role=gap] .bar")).to_be_visible()
 
 
 def test_agents_past_the_limit_count_once_and_are_explained(browser, tmp_path):
@@ -150,6 +161,24 @@ def test_agents_past_the_limit_count_once_and_are_explained(browser, tmp_path):
             other.get_by_role("link").first.click()
             page.get_by_role("link", name="Show its findings").click()
             expect(page.locator(".findings")).to_contain_text("shop / d")
+
+
+def test_each_link_of_an_agent_leaves_out_those_with_other_owners(browser, tmp_path):
+    owners = {"team": "pay", "zone": "eu"}, {"team": "pay", "zone": "us"}, {}
+    with Hop(tmp_path, *QUICK, "--owner-attributes", "team,zone") as hop:
+        for lost, owner in zip((4, 3, 2), owners, strict=True):
+            send(hop, *runs(whole=1, lost=lost), **owner)
+        judged(hop, 12)
+        faults = (s for s in hop.metrics() if s.name == "spanguard_missing_call_fault")
+        listed = (hop.get(f"/api/findings?{fault.labels['filters']}").json() for fault in faults)
+        assert sorted(answer["total"] for answer in listed) == [2, 3, 4]
+        assert len(findings(hop, owner=["zone=eu", "zone=us"])) == 7
+        with visit(browser, hop.admin_url + "/") as page:
+            for place, lost in enumerate((4, 3, 2)):
+                page.get_by_role("link", name="Overview").click()
+                page.locator(".agent h2 a").nth(place).click()
+                page.get_by_role("link", name="Show its findings").click()
+                expect(page.get_by_role("main")).to_contain_text(f"{lost} findings in all")
 
 
 @pytest.fixture(params=["one hop", "a fleet"])
@@ -180,6 +209,7 @@ def test_owners_are_kept_apart_and_every_agent_can_be_found(browser, hops):
         cards = page.locator(".agent")
         expect(cards).to_have_count(20)
         expect(cards.first).to_contain_text("tenant: bad")
+        expect(headline(page)).to_contain_text("shop / planner production tenant: bad has 4 open")
         expect(figures(cards.first).first).to_have_text("100%")
         page.get_by_role("link", name="Show the broken trace").click()
         expect(page.locator("[data-role=gap] .bar")).to_be_visible()
@@ -192,6 +222,7 @@ def test_owners_are_kept_apart_and_every_agent_can_be_found(browser, hops):
         page.get_by_label("Tenant").fill("good")
         page.keyboard.press("Enter")
         expect(figures(cards)).to_have_text(["0%", "100%", "2"])
+        expect(headline(page)).to_contain_text("in the agents that match")
         page.get_by_role("link", name="Clear").click()
         expect(cards).to_have_count(20)
         page.get_by_label("Search").fill("PAY stag")

@@ -35,7 +35,8 @@ _query = lru_cache(maxsize=1024)(urlencode)
 def _filters(finding: Finding) -> str:
     names = "service", "agent", "environment", "namespace", "tenant", "kind", "tool"
     named = [(name, getattr(finding, name) or NONE) for name in (*names, "service_version")]
-    return _query((*named, *[("owner", "=".join(pair)) for pair in finding.owner.items()][:1]))
+    owners = [*map("=".join, finding.owner.items())] or [NONE]
+    return _query((*named, *(("owner", owner) for owner in owners)))
 
 
 def can_page(finding: Finding) -> bool:
