@@ -69,10 +69,7 @@ groups:
               or label_replace(
                 sum without (kind, severity) (
                   spanguard_findings_total{kind="agent_truncated", severity="error"}),
-                "what", "truncated", "", "")
-              or label_replace(
-                sum without (kind, by) (spanguard_findings_resolved_total{kind="agent_truncated"}),
-                "what", "truncations_resolved", "", "")
+                "what", "agent_truncated", "", "")
               or label_replace(
                 sum without (kind, by) (
                   spanguard_findings_resolved_total{kind=~"tool_span_(lost|unconfirmed)", by="rule"}),
@@ -80,18 +77,11 @@ groups:
               or label_replace(
                 sum without (kind, severity) (
                   spanguard_findings_total{kind="tool_span_orphaned", severity="error"}),
-                "what", "orphaned", "", "")
-              or label_replace(
-                sum without (kind, by) (
-                  spanguard_findings_resolved_total{kind="tool_span_orphaned"}),
-                "what", "orphans_resolved", "", "")
+                "what", "tool_span_orphaned", "", "")
               or label_replace(
                 sum without (kind, severity) (
                   spanguard_findings_total{kind="parent_missing", severity!="info"}),
-                "what", "parents_missing", "", "")
-              or label_replace(
-                sum without (kind, by) (spanguard_findings_resolved_total{kind="parent_missing"}),
-                "what", "parents_arrived", "", "")
+                "what", "parent_missing", "", "")
             )
             * ignoring (what, tally) group_left (tally)
             count_values without () ("tally", spanguard_counted_since_timestamp_seconds)
@@ -153,6 +143,25 @@ groups:
             or sum without (what) (spanguard:events:increase{what="missing"}),
             0
           )
+      - record: spanguard:findings:resolved
+        expr: |
+          max by (service_name, agent, environment, namespace, tenant, team, tally, kind, window) (
+            spanguard_recent_findings_resolved
+            * ignoring (kind, window, tally) group_left (tally)
+            count_values without () ("tally", spanguard_counted_since_timestamp_seconds)
+          )
+      - record: spanguard:findings:raised
+        expr: |
+          sum without (what) (label_replace(
+            spanguard:events:increase{what=~"agent_truncated|tool_span_orphaned", window="6h"}
+            or spanguard:events:increase{what="parent_missing", window="1h"},
+            "kind", "$1", "what", "(.*)"
+          ))
+      - record: spanguard:findings:open
+        expr: |
+          spanguard:findings:raised
+            - sum without (tally) (last_over_time(spanguard:findings:resolved[10m]))
+          or spanguard:findings:raised
       - record: spanguard:missing_calls:ratio
         expr: |
           clamp_max(
@@ -320,13 +329,10 @@ groups:
       # Fires when 5 or more spans outlived their run in 6 h, and over 1 per 100 runs.
       - alert: SpanguardRunsTruncated
         expr: |
-          label_replace(max without (window) (
-            (
-              spanguard:events:increase{what="truncated", window="6h"}
-              - ignoring (what) spanguard:events:increase{what="truncations_resolved"} >= 5
-            )
-            > ignoring (what) spanguard:events:increase{what="runs"} / 100
-          ), "kind", "agent_truncated", "", "")
+          max without (window) (
+            (spanguard:findings:open{kind="agent_truncated"} >= 5)
+            > ignoring (what, kind) group_left () spanguard:events:increase{what="runs"} / 100
+          )
         for: 15m
         labels: {severity: ticket}
         annotations:
@@ -340,13 +346,10 @@ groups:
       # Fires when 5 or more tool spans were orphaned in 6 h, and over 1 per 100 calls.
       - alert: SpanguardToolSpansOrphaned
         expr: |
-          label_replace(max without (window) (
-            (
-              spanguard:events:increase{what="orphaned", window="6h"}
-              - ignoring (what) spanguard:events:increase{what="orphans_resolved"} >= 5
-            )
-            > ignoring (what) spanguard:events:increase{what="calls"} / 100
-          ), "kind", "tool_span_orphaned", "", "")
+          max without (window) (
+            (spanguard:findings:open{kind="tool_span_orphaned"} >= 5)
+            > ignoring (what, kind) group_left () spanguard:events:increase{what="calls"} / 100
+          )
         for: 15m
         labels: {severity: ticket}
         annotations:
@@ -417,11 +420,7 @@ groups:
       # Fires when a span that GenAI spans hang from did not come in the last hour, as after a kill.
       - alert: SpanguardRunSpansMissing
         expr: |
-          label_replace(max without (window) (
-            spanguard:events:increase{what="parents_missing", window="1h"}
-            - ignoring (what) spanguard:events:increase{what="parents_arrived", window="1h"}
-            > 0
-          ), "kind", "parent_missing", "", "")
+          max without (window) (spanguard:findings:open{kind="parent_missing"} > 0)
         for: 5m
         labels: {severity: ticket}
         annotations:

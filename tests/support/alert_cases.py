@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from spanguard.metrics.counts import WINDOWS, AgentCounts, VersionCounts
+from spanguard.metrics.counts import TICKETED, WINDOWS, AgentCounts, VersionCounts
 from spanguard.metrics.exposition import Scrape, expose
 from spanguard.metrics.missing import Sample
 
@@ -27,9 +27,7 @@ NAMES = {
     "held_back_runs": ("runs_total", {"reason": "hop_trouble"}),
     "truncated": ("findings_total", {"kind": "agent_truncated"}),
     "orphaned": ("findings_total", {"kind": "tool_span_orphaned"}),
-    "adopted": ("findings_resolved_total", {"kind": "tool_span_orphaned", "by": "reclassified"}),
     "no_parent": ("findings_total", {"kind": "parent_missing"}),
-    "parent_came": ("findings_resolved_total", {"kind": "parent_missing", "by": "late_span"}),
     "accepted": ("tool_calls_total", {"outcome": "accepted"}),
     "accepted_runs": ("runs_total", {"reason": "accepted"}),
     "broken_runs": ("runs_total", {"verdict": "violated"}),
@@ -39,7 +37,6 @@ NAMES = {
     "new_damaged": ("version_runs_total", {"service_version": "2", "damaged": "true"}),
     "new_open": ("version_open_faults", {"service_version": "2"}),
     "muted": ("findings_resolved_total", {"kind": "tool_span_unconfirmed", "by": "rule"}),
-    "muted_truncations": ("findings_resolved_total", {"kind": "agent_truncated", "by": "rule"}),
     "rules": ("rules_loaded", {}),
     "tool_spans": ("tool_spans_total", {}),
     "split": ("causes_total", {"cause": "split_routing"}),
@@ -73,7 +70,7 @@ def _resolved_within(resolutions, minutes: float) -> Curve:
 class Target:
     """A replica with one agent. It is in service discovery while `listed`, and fails while `down`.
 
-    `resolved` has, for each resolution: how many calls, when they were lost, and when it was made.
+    `resolved` has, for each resolution: how many findings, when they were raised, and its time.
     `released` is when version 2 began beside version 1.
     Its series are those that the real exposition writes, so a renamed metric fails the cases.
     """
@@ -102,6 +99,9 @@ class Target:
         for window, seconds in WINDOWS.items():
             curve = _resolved_within(resolved, seconds / 60)
             self._curves.append(("recent_calls_resolved", {"window": window}, curve))
+        for kind, window in TICKETED.items():
+            curve = _resolved_within(resolved, WINDOWS[window] / 60)
+            self._curves.append(("recent_findings_resolved", {"kind": kind}, curve))
         gauges = {
             "rules_loaded": 1,
             "disk_free_bytes": GIB,
@@ -267,17 +267,24 @@ CASES = {
     "SpanguardRunsTruncated": [
         fires("5% of runs", 30, Target(runs=BUSY, truncated=steady(5))),
         quiet("0.5% of runs", 30, Target(runs=BUSY, truncated=steady(0.5))),
-        quiet("a mute", 30, Target(truncated=burst(9, 2), muted_truncations=burst(9, 25))),
+        quiet("a mute", 30, Target(truncated=burst(9, 2), resolved=[(9, 2, 25)])),
+        fires(
+            "older ones were muted", 30, Target(truncated=burst(9, 2, 50), resolved=[(50, -DAY, 3)])
+        ),
         quiet("four in all", 30, Target(runs=steady(1), truncated=burst(4, 2))),
     ],
     "SpanguardToolSpansOrphaned": [
         fires("5% of calls", 30, Target(calls=BUSY, orphaned=steady(5))),
         fires("no known agent", 30, Target(who=("shop", ""), orphaned=steady(1))),
-        quiet("their runs turned up", 30, Target(calls=BUSY, orphaned=BUSY, adopted=BUSY)),
+        quiet(
+            "their runs turned up",
+            30,
+            Target(calls=BUSY, orphaned=BUSY, resolved=[(BUSY(1), m, m) for m in range(1, 31)]),
+        ),
     ],
     "SpanguardRunSpansMissing": [
         fires("one killed run", 20, Target(who=("shop", ""), no_parent=burst(1, 5))),
-        quiet("a slow run", 20, Target(no_parent=burst(1, 5), parent_came=burst(1, 7))),
+        quiet("a slow run", 20, Target(no_parent=burst(1, 5), resolved=[(1, 5, 7)])),
     ],
     "SpanguardToolsNotTraced": [
         fires("no tool span ever", 30, Target(uncovered=steady(1))),

@@ -4,11 +4,13 @@ from datetime import UTC, datetime
 from functools import partial
 
 import pytest
+from msgspec import structs
 
 from spanguard.dialects.parsing.values import plain
+from spanguard.metrics.counts import AgentCounts
 from spanguard.settings.load import SettingError, load
 from tests.support.page import body, runs
-from tests.support.rig import Rig, kinds
+from tests.support.rig import Rig, findings, kinds
 from tests.support.scrape import values
 from tests.support.shapes import EPOCH, agent, call_id, chat, one_call, request, tool, trace
 
@@ -78,6 +80,15 @@ def test_what_a_mute_hides_is_accepted_until_its_end():
     rig.send(body(*runs(lost=1), environment="staging"))
     rig.wait(60)
     assert rig.raised() == ["tool_span_lost"]
+
+
+def test_a_resolution_counts_only_in_the_windows_that_hold_its_finding():
+    (finding,) = findings(trace(agent(0, 600, tool(300, 1000, "c3"))))
+    counts = AgentCounts("shop", "planner")
+    for age in (60, 7 * 3600):
+        counts.resolve(structs.replace(finding, raised_at=10**9 - age), "rule", 10**9)
+    assert counts.resolved_within("6h", 10**9, "agent_truncated") == 1
+    assert (counts.resolved_within("3d", 10**9), counts.accepted_findings) == (0, 2)
 
 
 def test_an_exempt_call_in_another_trace_is_not_matched():

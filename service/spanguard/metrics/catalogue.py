@@ -44,7 +44,14 @@ INTEGRITY: Final = (
         (*AGENT, "window"),
         "How many of the missing calls that were raised within the window have been closed.",
     ),
-    _counter("findings_accepted", AGENT, "Findings that a mute or a severity of `off` has hidden."),
+    _gauge(
+        "recent_findings_resolved",
+        (*AGENT, "kind", "window"),
+        "The same for the other kinds that raise a ticket.",
+    ),
+    _counter(
+        "findings_accepted", AGENT, "Findings that a mute or a severity of `off` hid or closed."
+    ),
     _counter(
         "version_runs",
         (*AGENT, "service_version", "damaged"),

@@ -6,12 +6,14 @@ from msgspec import Struct, field
 
 from spanguard.metrics.missing import Sample, can_page
 from spanguard.model.findings import Finding, Verdict, is_missing_call
-from spanguard.model.kinds import OUTCOMES, UNCONFIRMED
+from spanguard.model.kinds import ORPHANED, OUTCOMES, PARENT_MISSING, TRUNCATED, UNCONFIRMED
 from spanguard.model.owners import Who
 
 MAX_VERSIONS: Final = 8
 # The alerts' windows, in seconds.
 WINDOWS: Final = {"5m": 300, "30m": 1800, "1h": 3600, "6h": 6 * 3600, "3d": 3 * 86400}
+# The other kinds that raise an alert, each with its window.
+TICKETED: Final = {TRUNCATED.name: "6h", ORPHANED.name: "6h", PARENT_MISSING.name: "1h"}
 # A resolution is taken off the hour of its finding for this long.
 _CREDITED_FOR: Final = 40 * 86400
 # Coverage and canaries alert, so a span that the hop may itself have missed must not count.
@@ -56,10 +58,11 @@ class AgentCounts(Struct):
     findings: dict[str, int] = {}
     resolved: dict[str, int] = {}
     accepted_findings: int = 0
-    # The calls that can page. Those resolved are also counted by when they were raised.
+    # The calls that can page.
     missing: int = 0
     missing_resolved: int = 0
-    resolved_by_time: dict[int, int] = {}
+    # Resolutions by when they were raised: those calls under "", and each `TICKETED` kind.
+    resolved_by_time: dict[str, dict[int, int]] = {}
     # In the order of their latest use.
     versions: dict[str, VersionCounts] = {}
     # For the page: findings by severity, missing calls, the uncovered turns that no error proves
@@ -144,21 +147,28 @@ class AgentCounts(Struct):
         if can_page(finding):
             self.missing_resolved += 1
             self.sample.remove(finding)
+        self.accepted_findings += by == "rule"
+        groups = [""] * can_page(finding)
+        groups += [finding.kind] * (finding.kind in TICKETED and finding.severity != "info")
+        for group in groups:
             # The end of its minute or, where only the longest window holds it, of its hour.
             step = 60 if raised_at > wall_time - WINDOWS["6h"] - 3600 else 3600
             at = raised_at - raised_at % step + step
-            self.resolved_by_time[at] = self.resolved_by_time.get(at, 0) + 1
+            by_time = self.resolved_by_time.setdefault(group, {})
+            by_time[at] = by_time.get(at, 0) + 1
 
     def _forget_old(self, wall_time: float) -> None:
         for key in [key for key in self.figures if key.startswith("undo/")]:
             if int(key.split("/")[1]) < wall_time - _CREDITED_FOR:
                 del self.figures[key]
-        recent = self.resolved_by_time.items()
-        self.resolved_by_time = {at: n for at, n in recent if at > wall_time - WINDOWS["3d"]}
+        for group, by_time in self.resolved_by_time.items():
+            oldest = wall_time - WINDOWS[TICKETED.get(group, "3d")]
+            self.resolved_by_time[group] = {at: n for at, n in by_time.items() if at > oldest}
 
-    def resolved_within(self, seconds: float, wall_time: float) -> int:
-        """Return how many of the missing calls of a window have been resolved."""
-        return sum([n for at, n in self.resolved_by_time.items() if at > wall_time - seconds])
+    def resolved_within(self, window: str, wall_time: float, kind: str = "") -> int:
+        """Return how many of a window's missing calls, or findings of a kind, are resolved."""
+        since = wall_time - WINDOWS[window]
+        return sum([n for at, n in self.resolved_by_time.get(kind, {}).items() if at > since])
 
     def totals(self) -> dict[str, float]:
         """Return what the store keeps by the hour."""

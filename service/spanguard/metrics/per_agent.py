@@ -6,16 +6,12 @@ from functools import lru_cache
 from typing import Final
 
 from spanguard.metrics.catalogue import AGENT, METRICS, PREFIX
-from spanguard.metrics.counts import WINDOWS, AgentCounts
+from spanguard.metrics.counts import TICKETED, WINDOWS, AgentCounts
 from spanguard.model.findings import RESOLUTIONS
 from spanguard.model.kinds import (
-    DETACHED,
     KINDS,
     LOST,
-    ORPHANED,
     OUTCOMES,
-    PARENT_MISSING,
-    TRUNCATED,
     UNCONFIRMED,
 )
 from spanguard.model.owners import owner_labels
@@ -24,7 +20,7 @@ from spanguard.model.reasons import REASONS
 _NO_RUNS: Final = dict.fromkeys(("ok/", "violated/", *(f"inconclusive/{r}" for r in REASONS)), 0)
 _NO_FINDINGS: Final = {f"{kind.name}/{kind.severity}": 0 for kind in KINDS.values()}
 # Only what alerts subtract needs a series before its first event.
-_ALERTED: Final = (LOST, DETACHED, ORPHANED, UNCONFIRMED, PARENT_MISSING, TRUNCATED)
+_ALERTED: Final = (LOST, UNCONFIRMED)
 _NONE_RESOLVED: Final = {f"{kind.name}/{by}": 0 for kind in _ALERTED for by in RESOLUTIONS}
 _ESCAPES: Final = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
 
@@ -55,8 +51,11 @@ def _points(counts: AgentCounts, wall_time: float) -> Iterator[_Point]:
     yield "findings_accepted_total", "", counts.accepted_findings, ""
     yield "missing_calls_total", "", counts.missing, ""
     yield "missing_calls_resolved_total", "", counts.missing_resolved, ""
-    for window, seconds in WINDOWS.items():
-        yield "recent_calls_resolved", window, counts.resolved_within(seconds, wall_time), ""
+    for window in WINDOWS:
+        yield "recent_calls_resolved", window, counts.resolved_within(window, wall_time), ""
+    for kind, window in TICKETED.items():
+        resolved = counts.resolved_within(window, wall_time, kind)
+        yield "recent_findings_resolved", (kind, window), resolved, ""
     yield "tool_turns_total", "true", counts.covered_turns, ""
     yield "tool_turns_total", "false", counts.uncovered_turns, ""
     yield "tool_spans_total", "", counts.tool_spans, ""
