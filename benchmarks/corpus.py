@@ -9,7 +9,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from tests.support.processes import REPOSITORY
 from tests.support.traffic import MS, Emitted, batched, from_json
 
-ARCHIVE = REPOSITORY / "tests" / "captures" / "corpus.tar.xz"
+ARCHIVES = [REPOSITORY / "tests" / "captures" / f"{name}.tar.xz" for name in ("corpus", "wider")]
 
 
 def captured(spans_per_request: int) -> list[ExportTraceServiceRequest]:
@@ -17,12 +17,14 @@ def captured(spans_per_request: int) -> list[ExportTraceServiceRequest]:
 
     Captures are shuffled, so that each request mixes frameworks. Log records are left out.
     """
-    with tarfile.open(ARCHIVE) as archive:
-        captures = [
-            _read(archive.extractfile(member).read())
-            for member in archive
-            if member.name.endswith(".jsonl") and not member.name.endswith(".logs.jsonl")
-        ]
+    captures = []
+    for path in ARCHIVES:
+        with tarfile.open(path) as archive:
+            captures += [
+                _read(archive.extractfile(member).read())
+                for member in archive
+                if member.name.endswith(".jsonl") and not member.name.endswith(".logs.jsonl")
+            ]
     random.Random(0).shuffle(captures)
     start = time.time_ns()
     for capture in filter(None, captures):

@@ -35,7 +35,10 @@ def table(rows: Sequence[Row], subjects: Sequence[Subject], cells: Cells) -> str
         if row.holds and any(found):
             title += f" ({next(filter(None, found)).spans_sent:,} spans)"
         lines.append([title, *(_figures(row, cell) for cell in found), *_verdict(row, cells)])
-    caption = "Spans per CPU-second, with peak RSS. The ratio is spanguard's to the Collector's."
+    caption = (
+        "Spans per CPU-second. The ratio is spanguard's to the Collector's, and then to that of "
+        "the one with a queue."
+    )
     return "\n".join([caption, "", *(f"| {' | '.join(line)} |" for line in lines)])
 
 
@@ -61,13 +64,14 @@ def _figures(row: Row, cell: Cell | None) -> str:
     if cell is None:
         return _NONE
     memory = f"{cell.peak_rss / 2**20:,.0f} MiB"
-    return memory if row.holds else f"{round(cell.spans_per_cpu_second, -2):,.0f} ({memory})"
+    return memory if row.holds else f"{round(cell.spans_per_cpu_second, -2):,.0f}"
 
 
 def _verdict(row: Row, cells: Cells) -> list[str]:
     ours = cells.get((row.name, "spanguard"))
     other = cells.get((row.against, "spanguard") if row.against else (row.name, "collector"))
     target = f"{'≤' if row.holds else '≥'} {row.target:g}x"
+    queued = cells.get((row.name, "collector-queue"))
     if row.against:
         target += " own healthy rate"
     if not (ours and other and other.spans_delivered):
@@ -78,6 +82,11 @@ def _verdict(row: Row, cells: Cells) -> list[str]:
     else:
         ratio = ours.spans_per_cpu_second / other.spans_per_cpu_second
         met = ratio >= row.target
+    shown = f"{ratio:.2f}x"
+    if row.queue_target and queued:
+        ratio = ours.spans_per_cpu_second / queued.spans_per_cpu_second
+        shown, target = f"{shown}; {ratio:.2f}x", f"{target}; {row.queue_target:g}x"
+        met = met and ratio >= row.queue_target
     if any(faults(row, ours)) or (not row.against and any(faults(row, other))):
-        return [f"{ratio:.2f}x", target, "invalid"]
-    return [f"{ratio:.2f}x", target, "yes" if met else "no"]
+        return [shown, target, "invalid"]
+    return [shown, target, "yes" if met else "no"]

@@ -1,4 +1,4 @@
-"""The programs that are compared. Each forwards over the transport and compression it receives."""
+"""The programs that are compared. Each forwards over the transport that it receives."""
 
 import importlib.metadata
 import subprocess
@@ -40,9 +40,9 @@ def _spanguard(setup: Setup) -> tuple[Process, OtlpPorts]:
     flags = [
         *("--forward", setup.forward),
         *("--forward-protocol", row.forward_protocol),
-        *("--forward-compression", row.compression),
+        *("--forward-compression", row.onward),
     ]
-    if row.faulty or row.holds:
+    if row.holds or (row.faulty and not row.against):
         # A run that lacks a span waits as long as it does in the Collector.
         flags += ["--grace", wait]
     if row.holds:
@@ -61,7 +61,7 @@ def _collector(setup: Setup, *overlays: Path) -> tuple[Process, OtlpPorts]:
         "BATCH_SPANS": str(setup.batch_spans),
         "BATCH_MAX_SPANS": str(setup.batch_spans * 5 // 4),
         "FORWARD": setup.forward,
-        "COMPRESSION": setup.row.compression,
+        "COMPRESSION": setup.row.onward,
         "EXPORTER": "otlp_grpc" if setup.row.protocol == "grpc" else "otlp_http",
         "QUEUE_DIRECTORY": str(setup.directory / "queue"),
     }
@@ -83,7 +83,7 @@ def _rotel(setup: Setup) -> tuple[Process, OtlpPorts]:
         *("--otlp-http-endpoint", ports.http_address),
         *("--otlp-exporter-endpoint", setup.forward),
         *("--otlp-exporter-protocol", "grpc" if setup.row.protocol == "grpc" else "http"),
-        *("--otlp-exporter-compression", setup.row.compression),
+        *("--otlp-exporter-compression", setup.row.onward),
         *("--batch-max-size", str(setup.batch_spans)),
     ]
     log = setup.directory / "rotel.log"

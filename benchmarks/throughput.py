@@ -1,16 +1,19 @@
 """Compare spans per CPU-second and peak memory of spanguard, the Collector and Rotel.
 
-The table goes to standard output. Each subject's pid goes to standard error as it starts.
+Runs are in shuffled order. The table goes to standard output. Each subject's pid goes to standard error as it starts.
 Spools and queues are written under TMPDIR, which should be on a real disk. Linux only.
 Exits 1 if a cell failed or was invalid; a missed target is a result, not a failure.
 """
 
 import argparse
 import json
+import random
 import shlex
 import sys
+from collections import defaultdict
 from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError
+from operator import attrgetter
 from pathlib import Path
 
 from benchmarks import report
@@ -25,15 +28,19 @@ from tests.support.traffic import Replay
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.throughput", description=__doc__)
-    for flag, choices in (("--rows", list(ROWS)), ("--subjects", list(SUBJECTS))):
+    usual = [name for name, subject in SUBJECTS.items() if subject.groups]
+    for flag, choices, default in (("--rows", ROWS, list(ROWS)), ("--subjects", SUBJECTS, usual)):
         parser.add_argument(
             flag,
             nargs="+",
             choices=choices,
-            default=choices,
+            default=default,
             metavar="NAME",
-            help=f"any of {', '.join(choices)} (default: all)",
+            help=f"any of {', '.join(choices)} (default: {'all' if flag == '--rows' else 'not rotel'})",
         )
+    parser.add_argument(
+        "--runs", type=int, default=3, metavar="N", help="each cell is the median of so many runs"
+    )
     parser.add_argument(
         "--scale",
         type=float,
@@ -63,7 +70,6 @@ def main() -> int:
         wanted |= {ROWS[name].against for name in arguments.rows}
     rows = [row for row in ROWS.values() if row.name in wanted]
 
-    cells: dict[tuple[str, str], Cell] = {}
     versions: dict[str, str] = {}
     failures: list[str] = []
     notes: list[str] = []
@@ -75,24 +81,32 @@ def main() -> int:
     subjects = [SUBJECTS[name] for name in versions]
     notes += [subject.caveat for subject in subjects if subject.caveat]
 
-    for row in rows:
-        replay = Replay(row.lap(), as_json=row.protocol == "http/json")
+    replays = {row.name: Replay(row.lap(), as_json=row.protocol == "http/json") for row in rows}
+    pairs = [
+        (row, subject)
+        for row in rows
+        for subject in subjects
+        if (subject.groups or not row.holds) and (subject.name == "spanguard" or not row.against)
+    ]
+    measured: defaultdict[tuple[str, str], list[Cell]] = defaultdict(list)
+    for row, subject in random.sample(pairs * arguments.runs, len(pairs) * arguments.runs):
+        label = f"{row.name}: {subject.name}"
         wrapper = shlex.split(arguments.wrap.replace("{row}", row.name))
-        for subject in subjects:
-            if row.holds and not subject.groups:
-                continue
-            label = f"{row.name}: {subject.name}"
-            try:
-                cell = measure(row, replay, subject, arguments.scale, wrapper)
-            except (Refused, ProcessExited, OSError) as error:
-                failures.append(f"{label} failed: {error}")
-                print(failures[-1], *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
-                continue
-            cells[row.name, subject.name] = cell
-            failures += [f"{label} {fault}" for fault in report.faults(row, cell)]
-            notes += [f"{label} {remark}" for remark in report.remarks(cell)]
-            cost = 1e6 * cell.cpu_seconds / max(cell.spans_delivered, 1)
-            print(f"{label} used {cost:.1f} µs per span", file=sys.stderr)
+        try:
+            cell = measure(row, replays[row.name], subject, arguments.scale, wrapper)
+        except (Refused, ProcessExited, OSError) as error:
+            failures.append(f"{label} failed: {error}")
+            print(failures[-1], *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+            continue
+        measured[row.name, subject.name].append(cell)
+        failures += [f"{label} {fault}" for fault in report.faults(row, cell)]
+        notes += [f"{label} {remark}" for remark in report.remarks(cell)]
+        cost = 1e6 * cell.cpu_seconds / max(cell.spans_delivered, 1)
+        print(f"{label} used {cost:.1f} µs per span", file=sys.stderr)
+    cells: dict[tuple[str, str], Cell] = {}
+    for key, runs in measured.items():
+        runs.sort(key=attrgetter("peak_rss" if ROWS[key[0]].holds else "spans_per_cpu_second"))
+        cells[key] = runs[len(runs) // 2]
 
     print(report.table(rows, subjects, cells), end="\n\n")
     print(f"{report.hardware()}. {', '.join(f'{s.title} {versions[s.name]}' for s in subjects)}.")
@@ -107,7 +121,8 @@ def main() -> int:
             "scale": arguments.scale,
             "cells": [
                 {**asdict(cell), "spans_per_cpu_second": cell.spans_per_cpu_second}
-                for cell in cells.values()
+                for runs in measured.values()
+                for cell in runs
             ],
             "failures": failures,
             "notes": notes,

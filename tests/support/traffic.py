@@ -56,12 +56,14 @@ def synthetic(
     broken: bool = False,
     spans_per_request: int = 512,
     by_process: bool = False,
+    contiguous: bool = False,
     seed: int = 0,
 ) -> list[ExportTraceServiceRequest]:
     """A lap of as many whole traces as fit in `spans`, of which `agent_share` are agent runs.
 
     Spans leave as they end, so traces interleave and children come before their parents.
     A request mixes processes, as a Collector's does, unless `by_process`, as an SDK's.
+    If `contiguous`, each trace's spans follow one another instead, under one scope.
     If `broken`, each run lacks the span of one tool call.
     """
     author = _Author(random.Random(seed))
@@ -76,7 +78,10 @@ def synthetic(
         if len(emitted) + len(trace) > spans:
             break
         emitted += trace
-    emitted.sort(key=lambda item: item.span.end_time_unix_nano)
+    if contiguous:
+        emitted = [Emitted(item.resource, _scope("app"), item.span) for item in emitted]
+    else:
+        emitted.sort(key=lambda item: item.span.end_time_unix_nano)
     if by_process:
         emitted.sort(key=lambda item: item.resource.SerializeToString())
     return batched(emitted, spans_per_request)
