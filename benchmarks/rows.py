@@ -18,8 +18,8 @@ class Row:
 
     `rate` is in spans per second, and keeps the Collector to about half a core. `target` is
     the least ratio of spanguard's spans per CPU-second to the Collector's, or to its own on the
-    row named by `against`, and `queue_target` to that of the Collector with a queue. On a row that `holds` every span until the last has been sent, it is
-    the greatest ratio of peak memory.
+    row named by `against`, and `queue_target` to that of the Collector with a queue. On a row
+    that `holds` every span until the last has been sent, it is the greatest ratio of peak memory.
     """
 
     name: str

@@ -1,6 +1,7 @@
 """Compare spans per CPU-second and peak memory of spanguard, the Collector and Rotel.
 
-Runs are in shuffled order. The table goes to standard output. Each subject's pid goes to standard error as it starts.
+Runs are in shuffled order.
+The table goes to standard output. Each subject's pid goes to standard error as it starts.
 Spools and queues are written under TMPDIR, which should be on a real disk. Linux only.
 Exits 1 if a cell failed or was invalid; a missed target is a result, not a failure.
 """
@@ -36,7 +37,7 @@ def _arguments() -> argparse.Namespace:
             choices=choices,
             default=default,
             metavar="NAME",
-            help=f"any of {', '.join(choices)} (default: {'all' if flag == '--rows' else 'not rotel'})",
+            help=f"any of {', '.join(choices)} (default: all but rotel)",
         )
     parser.add_argument(
         "--runs", type=int, default=3, metavar="N", help="each cell is the median of so many runs"

@@ -91,8 +91,8 @@ class SpanSummary(_message.Message):
     links: LinkSummary
     dropped_links_count: int
     status: Status
-    flags: int
-    def __init__(self, trace_id: _Optional[_Iterable[bytes]] = ..., span_id: _Optional[_Iterable[bytes]] = ..., trace_state: _Optional[str] = ..., parent_span_id: _Optional[_Iterable[bytes]] = ..., name: _Optional[str] = ..., kind: _Optional[int] = ..., start_time_unix_nano: _Optional[int] = ..., end_time_unix_nano: _Optional[int] = ..., attributes: _Optional[_Mapping[str, CheckedValue]] = ..., dropped_attributes_count: _Optional[int] = ..., events: _Optional[_Union[EventSummary, _Mapping]] = ..., dropped_events_count: _Optional[int] = ..., links: _Optional[_Union[LinkSummary, _Mapping]] = ..., dropped_links_count: _Optional[int] = ..., status: _Optional[_Union[Status, _Mapping]] = ..., flags: _Optional[int] = ...) -> None: ...
+    flags: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, trace_id: _Optional[_Iterable[bytes]] = ..., span_id: _Optional[_Iterable[bytes]] = ..., trace_state: _Optional[str] = ..., parent_span_id: _Optional[_Iterable[bytes]] = ..., name: _Optional[str] = ..., kind: _Optional[int] = ..., start_time_unix_nano: _Optional[int] = ..., end_time_unix_nano: _Optional[int] = ..., attributes: _Optional[_Mapping[str, CheckedValue]] = ..., dropped_attributes_count: _Optional[int] = ..., events: _Optional[_Union[EventSummary, _Mapping]] = ..., dropped_events_count: _Optional[int] = ..., links: _Optional[_Union[LinkSummary, _Mapping]] = ..., dropped_links_count: _Optional[int] = ..., status: _Optional[_Union[Status, _Mapping]] = ..., flags: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class EventSummary(_message.Message):
     __slots__ = ("time_unix_nano", "name", "attributes", "dropped_attributes_count")
@@ -167,24 +167,6 @@ class Status(_message.Message):
     message: str
     code: int
     def __init__(self, message: _Optional[str] = ..., code: _Optional[int] = ...) -> None: ...
-
-class PlacedRequest(_message.Message):
-    __slots__ = ("resource_spans",)
-    RESOURCE_SPANS_FIELD_NUMBER: _ClassVar[int]
-    resource_spans: _containers.RepeatedCompositeFieldContainer[PlacedResourceSpans]
-    def __init__(self, resource_spans: _Optional[_Iterable[_Union[PlacedResourceSpans, _Mapping]]] = ...) -> None: ...
-
-class PlacedResourceSpans(_message.Message):
-    __slots__ = ("scope_spans",)
-    SCOPE_SPANS_FIELD_NUMBER: _ClassVar[int]
-    scope_spans: _containers.RepeatedCompositeFieldContainer[PlacedScopeSpans]
-    def __init__(self, scope_spans: _Optional[_Iterable[_Union[PlacedScopeSpans, _Mapping]]] = ...) -> None: ...
-
-class PlacedScopeSpans(_message.Message):
-    __slots__ = ("spans",)
-    SPANS_FIELD_NUMBER: _ClassVar[int]
-    spans: _containers.RepeatedCompositeFieldContainer[Placed]
-    def __init__(self, spans: _Optional[_Iterable[_Union[Placed, _Mapping]]] = ...) -> None: ...
 
 class Placed(_message.Message):
     __slots__ = ("trace_id", "parent_span_id", "flags")

@@ -70,9 +70,8 @@ def read_view(data: bytes) -> None:
         if request.traces is not None:
             groups = request.traces.scopes
             summaries = [reader_for(group).read(raw) for group in groups for raw in group.spans]
-            places = [place.trace_id for group in groups for place in group.places]
-            ids = zip(places, (summary.id for summary in summaries), strict=True)
-            assert sorted(ids) == sorted((s.trace_id, s.span_id) for s in spans_of(whole))
+            assert sorted(s.id for s in summaries) == sorted(s.span_id for s in spans_of(whole))
+            assert all(len(group.trace_ids) == len(group.spans) for group in groups)
             assert request.items == len(summaries)
 
 

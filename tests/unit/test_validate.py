@@ -16,7 +16,7 @@ from spanguard.otlp.json_codec import to_protobuf
 from spanguard.otlp.requests import sound_body, validated
 from spanguard.otlp.signals import LOGS, METRICS, SIGNALS, TRACES
 from spanguard.otlp.tenants import NO_TENANT
-from spanguard.otlp.validation import parse_traces
+from spanguard.otlp.validation import is_root, parse_traces
 from tests.support import wire
 from tests.support.captures import captures
 from tests.support.rig import Rig
@@ -112,10 +112,11 @@ def test_the_view_reads_the_facts_that_the_full_classes_hold(oddity):
             assert group.spans == spans
             source = reader_for(group)
             dialects = known() if source.odd else reader_for(plain).dialects
-            for raw, place in zip(spans, group.places, strict=True):
+            for raw, trace_id in zip(spans, group.trace_ids, strict=True):
                 expected = read_span(canonical(raw), source.origin, dialects)
                 assert in_full(source.read(raw)) == in_full(expected)
-                assert place.trace_id == Span.FromString(raw).trace_id
+                assert trace_id == Span.FromString(raw).trace_id
+                assert group.all_roots in (None, is_root(raw))
                 compared += 1
     assert compared > 100
 

@@ -20,7 +20,6 @@ from spanguard.detector.events import Decisions, Release, SpanGroup
 from spanguard.detector.marks import Marks, marked, marks_for
 from spanguard.detector.state import TraceState, trace_key
 from spanguard.detector.timers import TimerQueue, Trace
-from spanguard.dialects.reader import REMOTE_FLAG
 from spanguard.model.spans import (
     AGENT,
     MODEL,
@@ -33,7 +32,7 @@ from spanguard.model.spans import (
     SpanSummary,
 )
 from spanguard.otlp.tenants import Tenant
-from spanguard.otlp.validation import NO_SPAN, NO_TRACE, ScopeSpans
+from spanguard.otlp.validation import NO_SPAN, NO_TRACE, ScopeSpans, is_root
 
 # Memory beyond the spans' own bytes.
 _SPAN_WEIGHT: Final = 80
@@ -107,9 +106,9 @@ class Window:
         due, slot = self._timers.slot(now + self._settle)
         self.held_spans += len(scope.spans)
         self._held_bytes += sum(map(len, scope.spans))
-        marked_scope = bool(group.reader.dialects)
-        for raw, place in zip(scope.spans, scope.places, strict=True):
-            key = place.trace_id + suffix
+        marked_scope, all_roots = bool(group.reader.dialects), scope.all_roots
+        for raw, trace_id in zip(scope.spans, scope.trace_ids, strict=True):
+            key = trace_id + suffix
             trace = traces.get(key)
             if trace is not None:
                 if not trace.held:
@@ -117,7 +116,7 @@ class Window:
                 trace.held += raw, group
                 trace.size += len(raw)
                 trace.last = now
-            elif place.trace_id in NO_TRACE:
+            elif trace_id in NO_TRACE:
                 self._release(Trace(key, [raw, group], len(raw), now, now), now)
                 continue
             else:
@@ -127,7 +126,7 @@ class Window:
                     self._open(trace, now)
             if marked_scope or trace.state is not None:
                 self._read(trace, raw, group, now)
-            elif not trace.rooted and (not place.parent_span_id or place.flags & REMOTE_FLAG):
+            elif all_roots or (all_roots is None and not trace.rooted and is_root(raw)):
                 trace.rooted = True
                 if trace.due > due:
                     self._timers.add(trace, due)

@@ -24,10 +24,9 @@ from spanguard.model.spans import (
     SpanSummary,
 )
 from spanguard.otlp.envelopes import Envelope
-from spanguard.otlp.validation import ScopeSpans
+from spanguard.otlp.validation import REMOTE_FLAG, ScopeSpans
 from spanguard_proto.view_pb2 import Span, Status
 
-REMOTE_FLAG = 0x200
 REMOTENESS_KNOWN = 0x100
 # A bit that OTLP reserves. It marks a span that was rebuilt from another format.
 EXPORTED_FLAG = 1 << 31

@@ -7,11 +7,12 @@ from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from spanguard.dialects.reader import EXPORTED_FLAG, REMOTE_FLAG, REMOTENESS_KNOWN
+from spanguard.dialects.reader import EXPORTED_FLAG, REMOTENESS_KNOWN
 from spanguard.formats.spans import Span
 from spanguard.formats.tags import restore
 from spanguard.formats.values import Fields, Unusable, any_id, utf8
 from spanguard.otlp.envelopes import Envelope, pack
+from spanguard.otlp.validation import REMOTE_FLAG
 
 _FULL: Final = 2**19
 _KINDS: Final = {"internal": 1, "server": 2, "client": 3, "producer": 4, "consumer": 5}

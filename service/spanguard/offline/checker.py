@@ -55,19 +55,19 @@ class BatchChecker:
             for scope in request.scopes:
                 reader = reader_for(scope, self._described, self.detector.policy.owner_attributes)
                 self.scopes[reader.origin.service, reader.origin.scope] += len(scope.spans)
-                for raw, place in zip(scope.spans, scope.places, strict=True):
+                for raw, trace_id in zip(scope.spans, scope.trace_ids, strict=True):
                     span = reader.read(raw)
                     span.read()
                     if span.traits & UNRECOGNISED:
                         self.unrecognised[span.origin.service, span.origin.scope] += 1
-                    if place.trace_id in NO_TRACE or span.id in NO_SPAN:
+                    if trace_id in NO_TRACE or span.id in NO_SPAN:
                         self.unplaced += 1
                         continue
-                    if (place.trace_id, span.id) in seen:
-                        seen[place.trace_id, span.id].traits |= REPEATED
+                    if (trace_id, span.id) in seen:
+                        seen[trace_id, span.id].traits |= REPEATED
                         continue
-                    seen[place.trace_id, span.id] = span
-                    pieces.setdefault(place.trace_id, ([], []))[0].append(span)
+                    seen[trace_id, span.id] = span
+                    pieces.setdefault(trace_id, ([], []))[0].append(span)
                     self._samples[span.origin.service, span.role, not span.parent] = span
                     if span.end > self._last_ends.get(span.origin.process, 0):
                         self._last_ends[span.origin.process] = span.end

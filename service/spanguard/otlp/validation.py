@@ -1,6 +1,6 @@
 """Validates a trace request without building an object per attribute."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import Final
 
@@ -15,10 +15,11 @@ from spanguard.otlp.envelopes import Bundle, Envelope, pack, unpack
 from spanguard.otlp.errors import Malformed
 from spanguard.otlp.item_limit import counted
 from spanguard.otlp.repair import repaired, valid_text
-from spanguard_proto.view_pb2 import Placed, PlacedRequest, SpanSummary, SummaryRequest
+from spanguard_proto.view_pb2 import Placed, SpanSummary, SummaryRequest
 
 NO_TRACE: Final = frozenset((b"", bytes(16)))
 NO_SPAN: Final = frozenset((b"", bytes(8)))
+REMOTE_FLAG: Final = 0x200
 _LENGTH_DELIMITED: Final = 2
 _TRACE_ID_SIZES: Final = frozenset((0, 16))
 _SPAN_ID_SIZES: Final = frozenset((0, 8))
@@ -29,10 +30,17 @@ class ScopeSpans(Struct, gc=False):
     spans: list[bytes]
     # Whether some span has unknown fields, which can hide an attribute from the view.
     odd: bool
-    # Views into the request, which they keep alive: use them once and let them go. `keys` are
-    # those of all the spans' attributes.
-    places: Sequence[Placed]
+    trace_ids: list[bytes]
+    # Whether all or none of the spans are local roots; None if `is_root` must tell.
+    all_roots: bool | None
+    # Those of all the spans' attributes. It keeps the request alive: use it once and let it go.
     keys: Collection[str]
+
+
+def is_root(raw: bytes) -> bool:
+    """Whether a span has no parent in its own process."""
+    place = Placed.FromString(raw)
+    return not place.parent_span_id or bool(place.flags & REMOTE_FLAG)
 
 
 class Traces(Struct, gc=False):
@@ -52,7 +60,7 @@ class Traces(Struct, gc=False):
             for start in range(0, len(scope.spans), size):
                 part = slice(start, start + size)
                 found.append(
-                    structs.replace(scope, spans=scope.spans[part], places=scope.places[part])
+                    structs.replace(scope, spans=scope.spans[part], trace_ids=scope.trace_ids[part])
                 )
                 spans += len(found[-1].spans)
                 if spans >= size:
@@ -70,10 +78,10 @@ def _checked(envelope: Envelope) -> Envelope:
 _checked_cached = lru_cache(maxsize=2048)(_checked)
 
 
-def _bad_ids(summary: SpanSummary) -> str:
-    if not _TRACE_ID_SIZES.issuperset(map(len, summary.trace_id[:])):
+def _bad_ids(summary: SpanSummary, trace_ids: list[bytes], parents: list[bytes]) -> str:
+    if not _TRACE_ID_SIZES.issuperset(map(len, trace_ids)):
         return "its trace id is not 16 bytes (32 hex digits in JSON)"
-    if not _SPAN_ID_SIZES.issuperset(map(len, summary.span_id[:] + summary.parent_span_id[:])):
+    if not _SPAN_ID_SIZES.issuperset(map(len, summary.span_id[:] + parents)):
         return "its span id or parent id is not 8 bytes (16 hex digits in JSON)"
     if summary.HasField("links") and not (
         _TRACE_ID_SIZES.issuperset(map(len, summary.links.trace_id))
@@ -103,18 +111,26 @@ def _whole(body: bytes, bundles: list[Bundle], count: int) -> Traces | None:
     """Return the request if nothing at all is wrong with it."""
     scopes = []
     try:
-        summaries = _summaries(body)
-        resources = PlacedRequest.FromString(body).resource_spans
-        places = [scope.spans for resource in resources for scope in resource.scope_spans]
-        for (envelope, spans), summary, placed in zip(bundles, summaries, places, strict=True):
+        for (envelope, spans), summary in zip(bundles, _summaries(body), strict=True):
             unknown = UnknownFieldSet(summary)
-            odd = len(unknown) > 0
-            if _bad_ids(summary) or (odd and _wrong_type(unknown)):
+            odd, trace_ids, parents = (
+                len(unknown) > 0,
+                summary.trace_id[:],
+                summary.parent_span_id[:],
+            )
+            if _bad_ids(summary, trace_ids, parents) or (odd and _wrong_type(unknown)):
                 return None
             envelope = (_checked_cached if envelope.is_small else _checked)(envelope)
             if summary.HasField("events"):
                 odd = odd or len(UnknownFieldSet(summary.events.attributes)) > 0
-            scopes.append(ScopeSpans(envelope, spans, odd, placed, summary.attributes))
+            if len(trace_ids) != len(spans):
+                trace_ids = [Placed.FromString(raw).trace_id for raw in spans]
+            all_roots = None if any(parents) else True
+            if len(parents) == len(spans) and all(parents):
+                all_roots = None if max(summary.flags[:], default=0) >= REMOTE_FLAG else False
+            scopes.append(
+                ScopeSpans(envelope, spans, odd, trace_ids, all_roots, summary.attributes)
+            )
     except (DecodeError, UnicodeDecodeError):
         return None
     return Traces(body, scopes, count)
@@ -177,7 +193,8 @@ def _sound_span(raw: bytes) -> tuple[bytes, str]:
     def fault(span: bytes) -> str:
         # Inside a request, so that the nesting limit is the one that a receiver applies.
         summary = _summaries(pack([(Envelope(b"", b"", b"", b""), [span])]))[0]
-        return _bad_ids(summary) or _wrong_type(UnknownFieldSet(summary))
+        ids = summary.trace_id[:], summary.parent_span_id[:]
+        return _bad_ids(summary, *ids) or _wrong_type(UnknownFieldSet(summary))
 
     try:
         return raw, fault(raw)
