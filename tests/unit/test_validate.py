@@ -116,7 +116,7 @@ def test_the_view_reads_the_facts_that_the_full_classes_hold(oddity):
                 expected = read_span(canonical(raw), source.origin, dialects)
                 assert in_full(source.read(raw)) == in_full(expected)
                 assert trace_id == Span.FromString(raw).trace_id
-                assert group.all_roots in (None, is_root(raw))
+                assert plain.all_roots in (None, is_root(raw))
                 compared += 1
     assert compared > 100
 
