@@ -5,6 +5,7 @@ Each line gives both figures and their ratio, which shows whether cost grows fas
 
 import argparse
 import asyncio
+import json
 import statistics
 import subprocess
 import sys
@@ -22,6 +23,8 @@ from benchmarks import report
 from benchmarks.load import offer
 from benchmarks.measure import once_idle
 from benchmarks.rows import ROWS
+from spanguard.otlp.json_codec import to_json
+from tests.support.exports import WRITERS, lines
 from tests.support.processes import Hop, free_port
 from tests.support.senders import post
 from tests.support.shapes import Shape, agent, chat, missing, new_id, request, tool, trace
@@ -116,17 +119,17 @@ def restart(folder: Path) -> Iterator[Line]:
     yield "Time to ready after a crash with 150 MiB in the spool", "s", *figures
 
 
-def _check(file: Path) -> tuple[float, float]:
+def _check(*arguments: str | Path, status: int = 0) -> tuple[float, float]:
     """Return seconds and peak MiB."""
-    command = [Path(sysconfig.get_path("scripts"), "spanguard"), "check", "--format", "json", file]
+    command = [Path(sysconfig.get_path("scripts"), "spanguard"), "check", *arguments]
     started, peak = time.perf_counter(), 0
     child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     while child.poll() is None:
-        status = Path(f"/proc/{child.pid}/status").read_text()
-        peak = max(peak, int((status.partition("VmHWM:")[2].split() or [0])[0]))
+        report = Path(f"/proc/{child.pid}/status").read_text()
+        peak = max(peak, int((report.partition("VmHWM:")[2].split() or [0])[0]))
         time.sleep(0.005)
-    if child.returncode:
-        sys.exit(f"check exited {child.returncode} on healthy traffic")
+    if child.returncode != status:
+        sys.exit(f"check {arguments} exited {child.returncode}")
     return time.perf_counter() - started, peak / 1024
 
 
@@ -151,16 +154,37 @@ def check(folder: Path) -> Iterator[Line]:
     yield "Its peak memory", "MiB", large[0][1], large[1][1]
 
 
+def formats(folder: Path) -> Iterator[Line]:
+    file, replay = folder / "export", Replay(synthetic(2000))
+    for name, write in {"OTLP/JSON": lambda body: json.loads(to_json(body)), **WRITERS}.items():
+        figures = []
+        for laps in (5, 50):
+            file.write_bytes(lines(map(write, replay.bodies(laps))))
+            figures.append(_check(file)[0])
+        yield f"`check` on 10,000 spans, as {name}", "s", *figures
+
+
+def reports(folder: Path) -> Iterator[Line]:
+    file, replay = folder / "traces", Replay(synthetic(2000, broken=True), as_json=True)
+    for form in ("text", "html"):
+        figures = []
+        for laps in (5, 50):
+            file.write_bytes(b"\n".join(replay.bodies(laps)))
+            figures.append(_check(file, "--format", form, status=1)[0])
+        yield f"The same with every run broken, as a report in {form}", "s", *figures
+
+
 def metrics(folder: Path) -> Iterator[Line]:
     figures = []
-    for cap in (500, 5000):
-        with Hop(folder / str(cap), "--mode", "observe", "--max-agents", str(cap)) as hop:
+    for cap in (250, 2500):
+        flags = "--mode", "observe", "--max-agents", str(cap), "--owner-attributes", "team"
+        with Hop(folder / str(cap), *flags) as hop:
             runs = [sent for n in range(cap + 10) for sent in trace(agent(0, 9, name=f"agent-{n}"))]
-            post(hop, request(runs))
+            post(hop, request(runs, environment="production", team="payments"))
             hop.wait_until(lambda hop=hop: b'agent="_other"' in hop.get("/metrics").content)
             once_idle(hop)
             figures.append(_median(partial(hop.get, "/metrics")) * 1000)
-    yield "`/metrics` at the cap of 500 agents", "ms", *figures
+    yield "`/metrics` with 250 agents and owner labels", "ms", *figures
 
 
 def _add_runs(hop: Hop, trace_ids: list[bytes], numbers: range, at_once: int) -> float:
@@ -199,7 +223,9 @@ def long_traces(folder: Path) -> Iterator[Line]:
     yield "The same in traces that hold 2,000 runs each", "ms", *figures[1:]
 
 
-CORNERS = {c.__name__: c for c in (start, latency, restart, check, metrics, long_traces)}
+CORNERS = {
+    c.__name__: c for c in (start, latency, restart, check, formats, reports, metrics, long_traces)
+}
 
 
 def _figure(value: float, unit: str) -> str:
