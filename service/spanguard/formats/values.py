@@ -1,12 +1,14 @@
 """Ids, times and attributes, in the many ways that they are written."""
 
-import json
 import re
 from base64 import b64decode
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from hashlib import blake2b
+from string import hexdigits
 from typing import Any, Final
+
+import msgspec
 
 Fields = dict[str, Any]
 
@@ -28,6 +30,8 @@ def exact_id(written: Any, size: int) -> bytes | None:
         return (written % (1 << 8 * size)).to_bytes(size)
     if not isinstance(written, str):
         return None
+    if len(written) == 2 * size and not written.strip(hexdigits):
+        return bytes.fromhex(written)
     if (match := _HEX.fullmatch(written)) and len(match[1]) <= 2 * size:
         return bytes.fromhex(match[1].zfill(2 * size))
     return b64decode(written, b"-_") if _BASE64[size].fullmatch(written) else None
@@ -101,7 +105,7 @@ def first(fields: Fields, *keys: str) -> Any:
 def parsed(value: Any) -> Any:
     """Return what a string holds if that is JSON, and anything else as it is."""
     try:
-        return json.loads(value) if isinstance(value, str) else value
+        return msgspec.json.decode(value) if isinstance(value, str) else value
     except (ValueError, RecursionError):
         return value
 

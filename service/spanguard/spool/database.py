@@ -23,6 +23,8 @@ from spanguard.otlp.tenants import NO_TENANT, Tenant
 # Since 1, a row can have headers without a tenant's name, and one table has been renamed.
 FORMAT: Final = 2
 PAGE_SIZE: Final = 32 * 1024
+# Nothing is acknowledged while the log is folded in, so that is done in short steps.
+_FOLD_PAGES: Final = 128
 # At this level, compressing a request costs less than writing the bytes that it saves.
 _compress: Final = zstandard.ZstdCompressor(level=-15).compress
 
@@ -298,11 +300,11 @@ class Spool:
     # ---- Space ----
 
     def limit_log(self, size: int) -> None:
-        """Fold the write-ahead log in at this size. It overshoots by the last transaction."""
+        """Keep the write-ahead log to this size. It overshoots by the last transaction."""
         if (pages := max(4, size // PAGE_SIZE)) != self._log_pages:
             self._log_pages = pages
             self._db.executescript(
-                f"PRAGMA wal_autocheckpoint = {pages};"
+                f"PRAGMA wal_autocheckpoint = {min(pages, _FOLD_PAGES)};"
                 f"PRAGMA journal_size_limit = {pages * PAGE_SIZE * 5 // 4};"
             )
 
