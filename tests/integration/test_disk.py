@@ -170,7 +170,6 @@ def test_the_folder_is_private_has_one_user_and_knows_its_format(hop, tmp_path):
     assert "has format 99" in refusal()
 
 
-@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 def test_a_request_is_synced_before_it_is_acknowledged(tmp_path, sink):
     calls = tmp_path / "calls"
     traced = "trace=pwrite64,fsync,fdatasync,write,writev,sendto,sendmsg"

@@ -14,6 +14,7 @@ import yaml
 from filelock import FileLock
 
 from tests.support.processes import Process
+from tests.support.tools import conda_tool
 
 NAME = "otelcol-contrib"
 MANIFEST = Path(__file__).with_name("collector-manifest.yaml")
@@ -38,12 +39,10 @@ def collector_binary() -> Path:
 
 
 def _build(binary: Path) -> None:
-    if not shutil.which("go"):
-        raise FileNotFoundError(f"put {NAME} on PATH, or install Go so that it can be built")
     print(f"Building {binary}. This takes a few minutes, once.", file=sys.stderr)
     # The rename is atomic, so an interrupted build leaves no binary behind.
     with tempfile.TemporaryDirectory(dir=binary.parent) as scratch:
-        command = ["go", "run", BUILDER, "--config", str(MANIFEST.resolve())]
+        command = [conda_tool("go"), "run", BUILDER, "--config", str(MANIFEST.resolve())]
         subprocess.run(command, cwd=scratch, stdout=subprocess.DEVNULL, check=True)
         Path(scratch, "build", NAME).rename(binary)
 

@@ -1,4 +1,4 @@
-"""Programs that the deployment tests run. `python -m tests.support.tools` fetches them."""
+"""Programs that the tests run. `python -m tests.support.tools` fetches them."""
 
 import hashlib
 import shutil
@@ -13,6 +13,7 @@ CONDA_PACKAGES = {
     "helm": "kubernetes-helm=4.2.0",
     "docker-compose": "docker-compose=5.5.1",
     "etcd": "etcd=3.4.16",
+    "go": "go-nocgo=1.26.3",
     "jaeger-all-in-one": "jaeger-all-in-one=1.31.0",
     "kubectl": "kubernetes-client=1.34.3",
     "kube-apiserver": "kubernetes-server=1.34.3",
