@@ -7,7 +7,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 
 from benchmarks.accuracy import results
 from spanguard.otlp.signals import LOGS
-from tests.support.rig import Rig, kinds
+from tests.support.rig import Rig, findings, kinds, reports
 from tests.support.shapes import agent, any_value, call_id, chat, key_values, span, tool, trace
 
 ID = call_id("c1")
@@ -151,3 +151,19 @@ def test_no_clean_capture_has_an_error_and_every_real_fault_has_one():
     assert len(judged) > 800
     failed = [(case.name, column) for case, column, passed in judged if not passed]
     assert [name for name, column in failed if column in ("healthy", "real-fault")] == []
+
+
+@pytest.mark.parametrize(
+    "keys", [("inputTokens", "outputTokens"), ("promptTokens", "completionTokens")]
+)
+def test_the_ai_sdks_tokens_are_read_under_either_name(keys):
+    attributes = {"ai.operationId": "ai.generateText.doGenerate"}
+    attributes |= {f"ai.usage.{key}": count for key, count in zip(keys, (7, 2), strict=True)}
+    (judged,) = reports(trace(span("ai.generateText.doGenerate", 0, 9, attributes=attributes)))
+    assert [(s.tokens_in, s.tokens_out) for s in judged.spans.values()] == [(7, 2)]
+
+
+def test_mlflows_quoted_call_id_tells_parallel_calls_apart():
+    second = tool(305, 500, attributes={"tool_call_id": json.dumps(call_id("c2"))})
+    turns = chat(5, 300, calls=["c1", "c2"]), chat(505, 895, gets=["c1", "c2"])
+    assert [f.call_id for f in findings(trace(agent(0, 900, second, *turns)))] == [ID]

@@ -184,3 +184,10 @@ def test_clickhouse_has_events_and_links_as_parallel_columns():
     (read,) = found_in(row)
     assert [(e.name, e.attributes) for e in read.events] == [("gen_ai.choice", {"index": "0"})]
     assert read.links == [("12" * 16, "34" * 8)]
+
+
+def test_without_resources_a_detached_span_that_fills_its_pause_is_found():
+    run = trace(one_call(spanned=False))
+    for stray, kind in (tool(305, 500), "tool_span_detached"), (tool(400, 410), "tool_span_lost"):
+        found = judged(exports.phoenix(request(run + trace(stray))))[1]
+        assert (kind, call_id("c1")) in found

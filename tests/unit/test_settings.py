@@ -40,10 +40,11 @@ def test_empty_variables_and_those_that_kubernetes_sets_are_ignored():
 
 
 def test_units():
-    assert [Duration.parse(text) for text in ("0", "500ms", "1h30m", "7d")] == [
+    assert [Duration.parse(text) for text in ("0", "500ms", "1h30m", "7d", "1w")] == [
         0,
         0.5,
         5400,
+        604800,
         604800,
     ]
     assert [Size.parse(text) for text in (512, "1.5KiB", "2MB", "1Gi")] == [512, 1536, 2e6, 2**30]

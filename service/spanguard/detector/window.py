@@ -16,8 +16,9 @@ from msgspec import structs
 
 from spanguard.checks.index_keys import shown_by
 from spanguard.detector.evaluator import MAX_SPANS, Evaluator
-from spanguard.detector.events import Decisions, Release, SpanGroup
+from spanguard.detector.events import Decisions, SpanGroup
 from spanguard.detector.marks import Marks, marked, marks_for
+from spanguard.detector.releases import Releases
 from spanguard.detector.state import TraceState, trace_key
 from spanguard.detector.timers import TimerQueue, Trace
 from spanguard.model.spans import (
@@ -43,9 +44,6 @@ _JUDGEMENT_WEIGHT: Final = 5000
 _REST_PER_SPAN: Final = 100e-6
 # How many traces one step attends to, which bounds how long intake waits.
 _STEP: Final = 128
-# Released spans wait this long for others, or until they are this large.
-_RELEASE_WAIT: Final = 0.2
-_RELEASE_SIZE: Final = 2**20
 # Far in the past, so that no timer matches.
 _GONE: Final = -1.0
 
@@ -65,9 +63,7 @@ class Window:
         self.held_spans = 0
         self._held_bytes = 0
         self._summaries = 0
-        self._leaving: Release = {}
-        self._leaving_size = 0
-        self._release_at = math.inf
+        self._releases = Releases(lambda release: evaluator.events.releases.append(release))
         self._waits = waits
         self._settle = min(waits.settle, waits.max_hold)
         self._timers = TimerQueue()
@@ -86,7 +82,7 @@ class Window:
     def next_due(self) -> float:
         if self.evaluator.index.changed_keys:
             return 0.0
-        return min(self._timers.next_due, self.evaluator.subscriptions.next_due, self._release_at)
+        return min(self._timers.next_due, self.evaluator.subscriptions.next_due, self._releases.due)
 
     def oldest_arrival(self, now: float) -> float:
         # Traces are in the order in which they came, unless an old one has released its spans.
@@ -243,8 +239,8 @@ class Window:
         if self.evaluator.index.changed_keys:
             # Not at once, so that a burst of changes costs each subscriber one judgement.
             subscriptions.notify(now + min(0.5, self._waits.grace / 4))
-        if self._release_at <= now:
-            self._flush()
+        if self._releases.due <= now:
+            self._releases.close()
 
     def wake(self, keys: Iterable[bytes], now: float) -> None:
         """A key may be that of an archived run."""
@@ -334,27 +330,12 @@ class Window:
             trace.first = staying[1].arrival
 
     def _release(self, trace: Trace, now: float) -> None:
-        items, leaving = iter(trace.held), self._leaving
-        if not leaving:
-            self._release_at = now + _RELEASE_WAIT
-        for raw, group in zip(items, items):  # noqa: B905
-            if group in leaving:
-                leaving[group].append(raw)
-            else:
-                leaving[group] = [raw]
+        self._releases.add(trace.held, trace.size, now)
         self.held_spans -= len(trace.held) >> 1
         self._held_bytes -= trace.size
-        self._leaving_size += trace.size
         # A stale timer must not keep the spans in memory.
         trace.held.clear()
         trace.due, trace.size = _GONE, 0
-        if self._leaving_size >= _RELEASE_SIZE:
-            self._flush()
-
-    def _flush(self) -> None:
-        if self._leaving:
-            self.evaluator.events.releases.append(self._leaving)
-        self._leaving, self._leaving_size, self._release_at = {}, 0, math.inf
 
     def _evict(self, trace: Trace, now: float) -> None:
         """Let a trace's spans leave early. What is outstanding is decided later, from its state."""
@@ -372,7 +353,7 @@ class Window:
                 if self.size > size:
                     self._evict(trace, now)
         if not self.traces:
-            self._flush()
+            self._releases.close()
         return before - self.held_spans
 
     def save(self) -> None:
