@@ -172,6 +172,8 @@ LOSS_RULES: Final[tuple[Rule[CallEvidence], ...]] = (
          lambda e: True, _C()),
 )
 # fmt: on
+# A call whose span is in its own run gets this row without a search of the table.
+HAS_SPAN: Final = next(rule for rule in LOSS_RULES if rule.id == "has_span")
 
 
 class TurnEvidence(Struct, frozen=True, kw_only=True):

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from itertools import pairwise
 from typing import NamedTuple
 
-from spanguard.checks.rules import LOSS_RULES
+from spanguard.checks.rules import HAS_SPAN
 from spanguard.checks.runs import Run, by_start
 from spanguard.dialects.parsing.calls import is_unique
 from spanguard.model.policy import MS
@@ -220,7 +220,7 @@ class ExpectedCall:
         self.closes = turn.closes if turn else before.span.start if before else run.span.end
         # The span that covers it, and the rule that decided about it.
         self.span: SpanSummary | None = None
-        self.rule = LOSS_RULES[0]
+        self.rule = HAS_SPAN
 
     @property
     def since(self) -> int:
