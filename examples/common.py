@@ -11,7 +11,6 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from opentelemetry import trace
-from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
@@ -72,6 +71,9 @@ def main(description: str | None, broken: Callable[[], None], fixed: Callable[[]
     provider = TracerProvider(resource=Resource.create({"service.name": "support"}))
     provider.add_span_processor(SpanguardProcessor(findings.append))
     if os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT"):
+        # The SDK's own distribution does not bring the exporter.
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+
         provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
     trace.set_tracer_provider(provider)
     version()
