@@ -63,7 +63,8 @@ prometheusRule:
   # Enable it in one release per Prometheus, since the rules cover every hop that is scraped.
   enabled: false
   labels: {}
-  # Null or empty keeps what deploy/prometheus/rules.yaml says.
+  # Null or empty keeps what deploy/prometheus/rules.yaml says. Give a fraction in a values file or
+  # with --set-json, since --set reads it as text.
   objective: null
   minimumMissingCalls: null
   wholeRunsObjective: 0.99
