@@ -253,3 +253,9 @@ def test_millions_of_empty_spans_are_refused_unparsed(monkeypatch):
 def test_a_request_crowded_with_attributes_passes():
     span = raw_span() + sized(9, attribute(b"k", b"v")) * 100
     assert parse_traces(envelope(*[span] * 5000)).count == 5000
+
+
+def test_a_span_without_a_trace_id_takes_none_from_a_span_that_repeats_its_own():
+    twice = Span(trace_id=b"t" * 16).SerializeToString() * 2
+    (group,) = parse_traces(envelope(Span(name="none").SerializeToString(), twice)).scopes
+    assert group.trace_ids == [b"", b"t" * 16]

@@ -37,8 +37,8 @@ def _role(attributes: Attributes, name: str) -> int:
 def _read(span: Span, attributes: Attributes, summary: SpanSummary) -> None:
     # Another instrumentation's spans get no type, and in GenAI mode nor do MLflow's own.
     if unquoted(attributes, _TYPE) in ("", "null", "UNKNOWN"):
-        if summary.role == TOOL and not summary.call_id:
-            summary.call_id = unquoted(attributes, _CALL_ID)
+        if "gen_ai.tool.name" in attributes and "gen_ai.tool.call.id" not in attributes:
+            summary.call_id = summary.call_id or unquoted(attributes, _CALL_ID)
         return
     role = summary.role = _role(attributes, summary.name)
     summary.traits |= ROLE_DECIDED

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from functools import lru_cache
+from operator import contains
 from typing import Final
 
 from google.protobuf.message import DecodeError
@@ -123,7 +124,8 @@ def _whole(body: bytes, bundles: list[Bundle], count: int) -> Traces | None:
             envelope = (_checked_cached if envelope.is_small else _checked)(envelope)
             if summary.HasField("events"):
                 odd = odd or len(UnknownFieldSet(summary.events.attributes)) > 0
-            if len(trace_ids) != len(spans):
+            # A span may leave the field out, or repeat it.
+            if len(trace_ids) != len(spans) or not all(map(contains, spans, trace_ids)):
                 trace_ids = [Placed.FromString(raw).trace_id for raw in spans]
             all_roots = None if any(parents) else True
             if len(parents) == len(spans) and all(parents):
