@@ -64,8 +64,9 @@ def backlog(tmp_path):
 
 
 @pytest.fixture
-def crashed(tmp_path):
+def crashed(tmp_path, monkeypatch):
     """The same after a crash, when all of it is still in the write-ahead log."""
+    monkeypatch.setattr("spanguard.spool.database._FOLD_PAGES", 1024)
     with started(tmp_path / "live") as (pipeline, folder):
         fill(pipeline, folder)
         return shutil.copytree(folder.path, tmp_path / "data") / "spool.db"
