@@ -4,7 +4,9 @@ import json
 import subprocess
 import tarfile
 import time
+from collections import Counter
 from contextlib import ExitStack
+from operator import itemgetter
 
 import pytest
 
@@ -45,6 +47,13 @@ def holds(found, expected) -> bool:
     if isinstance(expected, list):
         return len(found) == len(expected) and all(map(holds, found, expected))
     return found == expected
+
+
+def summed(groups) -> Counter:
+    """A later release may divide groups further, as by tenant."""
+    labels = itemgetter("service", "agent", "service_version", "tool", "kind", "severity")
+    each = ((g, status) for g in groups for status in ("open", "resolved"))
+    return Counter((*labels(g), status) for g, status in each for _ in range(g[status]))
 
 
 def delivered(sink) -> list:
@@ -93,7 +102,7 @@ def test_findings_keep_their_content_status_and_waterfall(upgraded):
         kept = {key: detail[key] for key in ("finding", "skeleton", "spans", "related")}
         assert holds(hop.get(f"/api/findings/{detail['finding']['id']}").json(), kept)
     if not journaled:
-        assert holds(hop.get("/api/summary").json()["groups"], expected["summary"])
+        assert summed(hop.get("/api/summary").json()["groups"]) == summed(expected["summary"])
         assert holds(hop.get("/api/overview").json()["agents"], expected["overview"])
 
 
