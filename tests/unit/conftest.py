@@ -1,8 +1,15 @@
+import random
 import sys
 
 import pytest
 
 from spanguard.cli.main import main
+
+
+@pytest.fixture(autouse=True)
+def same_jitter():
+    """Retries wait for a random time, which would make each run of a test a different one."""
+    random.seed(0)
 
 
 @pytest.fixture
