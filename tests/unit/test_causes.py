@@ -22,7 +22,7 @@ def test_a_row_is_the_first_to_match_its_example(rule):
     assert rule.outcome in CAUSES
 
 
-def run(number, *lost, version="1.2", service="shop", child=False):
+def run(number, *lost, version="1.2", service="shop", child=False, name="planner"):
     """Two turns that each call a tool, and an answer. `lost` are the names of what is left out."""
     at, (one, two) = number * 2000, (f"call_{new_id(12).hex()}" for _ in "ab")
     below = [span("GET", at + 410, at + 490)] if child else []
@@ -33,9 +33,11 @@ def run(number, *lost, version="1.2", service="shop", child=False):
         "refund": tool(at + 405, at + 500, two, *below, name="refund"),
         "last": chat(at + 505, at + 895, gets=[one, two]),
     }
-    for name in lost:
-        parts[name].absent = True
-    spans = trace(agent(at, at + 900, *parts.values()))
+    for part in lost:
+        parts[part].absent = True
+    top = agent(at, at + 900, *parts.values())
+    top.attributes["gen_ai.agent.name"] = name
+    spans = trace(top)
     for sent in spans:
         sent.shape.service = service
     return request(spans).replace(b"\n\x031.2", b"\n\x03" + version.encode())
@@ -49,7 +51,32 @@ def causes(*traces):
     return Counter(f.cause for f in findings(*traces) if f.cause)
 
 
+def at_once(first, count):
+    """Return the numbers of runs that are all under way together."""
+    return [first + n / 1000 for n in range(count)]
+
+
 HISTORIES = {
+    "a burst that takes only tool spans": (
+        runs(range(10)) + runs(at_once(10, 40), "refund"),
+        "unknown",
+    ),
+    "a filter under heavy traffic": (
+        runs(range(10)) + runs([10 + n / 100 for n in range(60)], "refund"),
+        "filtered",
+    ),
+    "a burst just after a release": (
+        runs(range(20)) + runs(at_once(20, 6), "refund", version="1.3"),
+        "unknown",
+    ),
+    "an overflow just after a release": (
+        runs(range(20)) + runs(range(20, 26), "second", "refund", version="1.3"),
+        "queue_overflow",
+    ),
+    "an agent that does not trace another's tool": (
+        runs(range(10)) + runs(range(10, 16), "refund", name="clerk"),
+        "unknown",
+    ),
     "one loss": ([*runs(range(20)), run(20, "refund")], "unknown"),
     "a child": ([run(0, "refund", child=True)], "dropped"),
     "a turn and its tool": ([run(0, "second", "refund")], "queue_overflow"),
@@ -102,6 +129,17 @@ def test_a_filter_on_every_step_is_no_overflow():
 
     filtered = step(0, 900, turn(5, 300, calls=["c1"]), turn(505, 895, gets=["c1"]))
     assert causes(trace(filtered)) == {"unknown": 1}
+
+
+def test_a_lost_tool_that_called_a_model_is_no_overflow():
+    lost = missing(chat(310, 490))
+    run = agent(0, 900, chat(5, 300, calls=["c1"]), lost, chat(505, 895, gets=["c1"]))
+    assert causes(trace(run)) == {"unknown": 1}
+
+
+def test_a_tool_whose_spans_go_astray_is_instrumented():
+    astray = trace(tool(10**6, 10**6 + 95, "call_other", name="refund"))
+    assert causes(astray, *runs(range(4), "refund")) == {"context_lost": 1, "unknown": 4}
 
 
 def test_a_run_that_breaks_off_blames_its_process_only_if_that_fell_silent():

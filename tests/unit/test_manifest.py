@@ -86,6 +86,29 @@ def test_a_call_that_ran_and_is_not_listed_is_not_instrumented():
     assert (finding.kind, finding.cause) == ("tool_span_lost", "not_instrumented")
 
 
+def untraced(*below):
+    return made(one_run(wrap=lambda _: span("work", 305, 500, *below)))
+
+
+def test_the_child_of_a_filtered_plain_span_does_not_outweigh_the_manifest():
+    (finding,) = findings(sent(untraced(span("GET", 310, 490)), "work"))
+    assert finding.cause == "unknown"
+
+
+def test_a_span_that_lost_its_context_and_was_not_sampled():
+    found = findings(sent(made(tool(10**6, 10**6 + 95, "c9"))), sent(untraced()))
+    assert {f.kind: f.cause for f in found} == {
+        "tool_span_orphaned": "context_lost",
+        "tool_span_lost": "context_lost",
+    }
+
+
+def test_a_manifest_says_nothing_of_a_tool_that_its_processor_does_not_know():
+    spans = made(one_run(wrap=lambda _: span("search", 305, 500)))
+    again = made(one_run(wrap=lambda _: span("search", 305, 500)))
+    assert [f.cause for f in findings(sent(spans), sent(again, "search")) if f.cause] == ["unknown"]
+
+
 def test_plain_spans_may_be_filtered_out():
     run = one_run(wrap=lambda shape: span("plain", 304, 501, shape), **BLIND)
     spans = made(span("POST", 0, 901, span("plain", 0, 900, run), span("plain", 1, 2)))

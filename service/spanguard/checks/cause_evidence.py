@@ -5,7 +5,7 @@ from bisect import bisect_left
 from spanguard.checks.calls import RunCalls
 from spanguard.checks.causes import CauseEvidence
 from spanguard.checks.context import CheckContext
-from spanguard.checks.index_keys import remote_tool
+from spanguard.checks.index_keys import unlistable_tool
 from spanguard.checks.runs import Run, by_start
 from spanguard.model import kinds
 from spanguard.model.findings import Finding
@@ -41,9 +41,8 @@ def gather(context: CheckContext, runs: list[RunCalls]) -> None:
         evidence.is_absent = True
         evidence.listed = finding.evidence["rule"] == "listed"
         if calls and calls.is_listed and finding.tool and not evidence.listed:
-            # A manifest knows nothing of the spans that another process makes.
-            is_remote = context.lookups.has_shown(finding.service, remote_tool(finding.tool))
-            evidence.unlisted = not is_remote
+            key = unlistable_tool(finding.tool)
+            evidence.unlisted = not context.lookups.has_shown(finding.service, key)
         first = bisect_left(holes, start, key=lambda span: span.start)
         evidence.has_child = first < len(holes) and holes[first].end <= end
         others = gaps.get((finding.run_span_id, _NEIGHBOURS[finding.kind]), [])
@@ -70,7 +69,9 @@ def _adjoins_a_hole(context: CheckContext, calls: RunCalls, end: int) -> bool:
     """Whether the turn on either side has lost its parent, unless a filter takes all of those."""
     turns, spans = calls.turns, context.tree.spans
     after = bisect_left(turns, end, key=lambda turn: turn.span.start)
-    beside = turns[max(0, after - 1) : after + 1]
+    beside = turns[max(0, after - 1) : after]
+    # A model call that was given no result may be the lost tool's own work.
+    beside += [turn for turn in turns[after : after + 1] if (told := turn.read()) and told.results]
     return any(turn.spans[-1].parent not in spans for turn in beside) and any(
         turn.spans[-1].parent in spans for turn in turns[:8] + beside
     )

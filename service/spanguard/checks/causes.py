@@ -23,6 +23,8 @@ class CauseEvidence(Struct, kw_only=True):
     # When the last span of a run that breaks off ended; else 0.
     broke_off_at: int = 0
     process_silent: bool = False
+    # Whether this version has made spans of the same tool in other traces.
+    goes_astray: bool = False
     overflow_nearby: bool = False
     split: str = ""
     stopped: str = ""
@@ -35,6 +37,9 @@ _E: Final = CauseEvidence
 CAUSE_RULES: Final[tuple[Rule[CauseEvidence], ...]] = (
     Rule("other_trace", "context_lost", "the span is in another trace",
          lambda e: e.is_elsewhere, _E(is_elsewhere=True)),
+    Rule("others_astray", "context_lost",
+         "the run's manifest lacks the span, and this tool's others are in other traces",
+         lambda e: e.unlisted and e.goes_astray, _E(unlisted=True, goes_astray=True)),
     Rule("unlisted", "not_instrumented", "the run's manifest shows that no span was made",
          lambda e: e.unlisted and not e.has_child, _E(unlisted=True)),
     Rule("many_services", "split_routing", "parts of many traces of many services are missing",
@@ -55,7 +60,7 @@ CAUSE_RULES: Final[tuple[Rule[CauseEvidence], ...]] = (
          "spans of other sorts that its process ended at that time are missing too",
          lambda e: e.lacks_neighbour or e.overflow_nearby, _E(lacks_neighbour=True)),
     Rule("named_as_parent", "dropped", "a span from the time of the call names a missing parent",
-         lambda e: e.has_child, _E(has_child=True)),
+         lambda e: e.has_child and not e.unlisted, _E(has_child=True)),
     Rule("no_evidence", "unknown", "nothing shows why",
          lambda e: True, _E()),
 )

@@ -85,8 +85,8 @@ def shown_by(spans: Iterable[SpanSummary]) -> set[Shown]:
     return shown
 
 
-def remote_tool(tool: str) -> bytes:
-    """What a service has shown if a run with a manifest had this tool's span from elsewhere."""
+def unlistable_tool(tool: str) -> bytes:
+    """What a service has shown if a run with a manifest had a span of this tool beyond it."""
     return b"r%b\0" % tool.encode()
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from spanguard.checks.accounting import note_unaccounted
 from spanguard.checks.calls import RunCalls
 from spanguard.checks.context import CheckContext, ms
-from spanguard.checks.index_keys import remote_tool
+from spanguard.checks.index_keys import unlistable_tool
 from spanguard.checks.missing_calls import call_reference
 from spanguard.checks.runs import Run
 from spanguard.model import kinds, manifest
@@ -57,13 +57,15 @@ class Listing:
 
     def covers(self, context: CheckContext, run: Run) -> bool:
         """Whether the run's own process has listed every model and tool span that it made."""
-        origin, own = run.span.origin, []
-        for span in run.models + run.tools:
-            if span.origin.process != origin.process:
-                context.report.shown.add((origin.service, remote_tool(span.label)))
-            elif span.traits & ABSENT or not span.traits & BACKFILLED:
-                own.append(span.id)
-        return bool(own) and self._listed.issuperset(own)
+        origin = run.span.origin
+        made = [s for s in run.models + run.tools if s.traits & ABSENT or not s.traits & BACKFILLED]
+        unlisted = [span for span in made if span.id not in self._listed]
+        if len(unlisted) == len(made):
+            return False
+        # Another process or provider made these, or the processor took them for plain spans.
+        tools = (span.label for span in unlisted if span.role == TOOL)
+        context.report.shown.update((origin.service, unlistable_tool(tool)) for tool in tools)
+        return all(span.origin.process != origin.process for span in unlisted)
 
     def report(self, context: CheckContext, runs: list[RunCalls]) -> None:
         owners = {s.id: c for c in runs for s in c.run.models + c.run.tools + c.run.inner}

@@ -19,7 +19,7 @@ MAX_PROCESSES: Final = 20_000
 # How far apart, in nanoseconds, two things in one process may be and still count as together.
 _TOGETHER: Final = 10**9
 # Subjects other than tools, whose names cannot hold a line break.
-_ANY_TOOL, _RUNS, _TOOLS_OF = "\n", "\nruns ", "\ntools "
+_ANY_TOOL, _RUNS, _TOOLS_OF, _ASTRAY = "\n", "\nruns ", "\ntools ", "\nastray "
 
 
 def _version(verdict: Verdict) -> Version:
@@ -33,6 +33,15 @@ def _version(verdict: Verdict) -> Version:
 
 def _faults_like(finding: Finding) -> str:
     return f"\n{finding.kind} {finding.agent}"
+
+
+def _calls_of(agent: str, tool: str) -> str:
+    """One agent may trace a tool that another does not, which is no change."""
+    return f"{tool}\n{agent}"
+
+
+def _release(origin: Origin) -> Version:
+    return ((origin.service, origin.version),)
 
 
 def _subject(tenant: str, origin: Origin, what: str) -> Subject:
@@ -58,9 +67,10 @@ class Attribution:
         for verdict in decisions.verdicts:
             origin, version, time = verdict.span.origin, _version(verdict), verdict.span.start
             service, environment = origin.service, origin.environment
-            for what in (_RUNS + verdict.agent, *verdict.spanned):
+            agent, tools = verdict.agent, verdict.spanned
+            for what in (_RUNS + agent, *[_calls_of(agent, tool) for tool in tools]):
                 note((tenant, service, environment, what), version, time, whole=True)
-            for what in (_ANY_TOOL, _TOOLS_OF + verdict.agent) if verdict.spanned else ():
+            for what in (_ANY_TOOL, _TOOLS_OF + agent, *tools) if tools else ():
                 if (subject := (tenant, service, environment, what)) not in subjects:
                     note(subject, (), time, whole=True)
                 subjects.move_to_end(subject)
@@ -73,18 +83,25 @@ class Attribution:
         noted: dict[tuple[str, str], bool] = {}
         for finding in decisions.raised:
             evidence, run = report.causes.get(finding.id), finding.run_span_id
-            if evidence is None or run not in runs or finding.severity != "error":
+            if evidence is None or finding.severity != "error":
                 continue
-            noted[run, _faults_like(finding)] = False
+            span = decisions.spans.get(bytes.fromhex(finding.span_id))
+            if evidence.is_elsewhere and finding.tool and span:
+                subject = _subject(tenant, span.origin, _ASTRAY + finding.tool)
+                self.history.note(subject, _release(span.origin), span.start, whole=True)
+            if run not in runs:
+                continue
             if evidence.lacks_neighbour:
                 process = runs[run].span.origin.process
                 if process in self.last_heard:
                     self._overflows.setdefault(process, deque(maxlen=64)).append(finding.gap)
-            elif finding.tool and finding.kind in (LOST.name, DETACHED.name):
-                noted[run, finding.tool] = finding.kind == DETACHED.name
+                continue
+            noted[run, _faults_like(finding)] = False
+            if finding.tool and finding.kind in (LOST.name, DETACHED.name):
+                noted[run, _calls_of(runs[run].agent, finding.tool)] = finding.kind == DETACHED.name
         for finding, by in decisions.resolved:
-            if by == "late_span" and finding.tool and finding.run_span_id in runs:
-                noted[finding.run_span_id, finding.tool] = True
+            if by == "late_span" and finding.tool and (run := finding.run_span_id) in runs:
+                noted[run, _calls_of(runs[run].agent, finding.tool)] = True
         for (run, what), whole in noted.items():
             span = runs[run].span
             subject = _subject(tenant, span.origin, what)
@@ -125,6 +142,7 @@ class Attribution:
     ) -> int:
         """Fill in history's part of the evidence. Return when the tool last had a span."""
         origin, version = verdict.span.origin, _version(verdict)
+        at_once = verdict.span.end - verdict.span.start
 
         def of(what: str) -> history.Versions:
             return self.history.of(_subject(tenant, origin, what))
@@ -138,12 +156,17 @@ class Attribution:
         if finding.kind != LOST.name or not finding.tool:
             faults = of(_faults_like(finding))
             runs = history.among(of(_RUNS + verdict.agent), faults)
-            evidence.new_version = history.began_with(runs, version)
+            evidence.new_version = history.began_with(runs, version, at_once)
             return 0
-        versions = of(finding.tool)
-        evidence.stopped = history.stopped(versions, verdict.span.start)
+        if _release(origin) in of(_ASTRAY + finding.tool):
+            # A span that starts a trace of its own is sampled apart from its run.
+            evidence.goes_astray = True
+            return 0
+        versions = of(_calls_of(verdict.agent, finding.tool))
+        evidence.stopped = history.stopped(versions, verdict.span.start, at_once)
         if evidence.stopped and not origin.version:
             evidence.stopped += "; set service.version, so that a release can be ruled out"
-        evidence.new_version = history.began_with(versions, version)
-        evidence.never_spanned = history.never_whole(versions) if of(_ANY_TOOL) else ""
+        evidence.new_version = history.began_with(versions, version, at_once)
+        if of(_ANY_TOOL) and not of(finding.tool):
+            evidence.never_spanned = history.never_whole(versions)
         return history.last_whole(versions)

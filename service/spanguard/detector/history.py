@@ -27,7 +27,7 @@ class Outcomes(Struct, array_like=True, gc=False):
     last_whole: int = 0
     missed: int = 0
     first_missed: int = 0
-    # The latest, in order.
+    # The latest, in order, after the first of the present streak.
     missed_at: list[int] = []
 
     def missed_since(self, time: int) -> int:
@@ -69,7 +69,8 @@ class History:
             outcomes.missed += 1
             outcomes.first_missed = min(outcomes.first_missed or time, time)
             insort(outcomes.missed_at, time)
-            del outcomes.missed_at[:-_KEPT]
+            if len(outcomes.missed_at) > _KEPT:
+                del outcomes.missed_at[int(outcomes.missed_at[0] > outcomes.last_whole)]
 
 
 def _drop_one(versions: Versions) -> None:
@@ -88,15 +89,19 @@ def last_whole(versions: Versions) -> int:
     return max((outcomes.last_whole for outcomes in versions.values()), default=0)
 
 
-def stopped(versions: Versions, time: int) -> str:
-    """Describe a change from always to never, within one version, that came before a time."""
+def stopped(versions: Versions, time: int, at_once: int) -> str:
+    """Describe a change from always to never, within one version, that came before a time.
+
+    Runs that start within `at_once` of each other may all have met one full queue.
+    """
     since = last_whole(versions)
     for outcomes in versions.values() if time > since else ():
         streak = outcomes.missed_since(since)
         # What chance the losses before leave for so many in a row.
         earlier = 0 if streak == _KEPT else outcomes.missed - streak
         chance = ((earlier + 1) / (earlier + outcomes.whole + 2)) ** streak
-        if min(streak, outcomes.whole) >= _ENOUGH and chance < 1e-4:
+        is_sure = min(streak, outcomes.whole) >= _ENOUGH and chance < 1e-4
+        if is_sure and outcomes.missed_at[-1] - outcomes.missed_at[-streak] > at_once:
             number = f"{streak} or more" if streak == _KEPT else streak
             return f"a span in {outcomes.whole} runs, then none in {number}"
     return ""
@@ -111,10 +116,10 @@ def among(runs: Versions, faults: Versions) -> Versions:
     }
 
 
-def began_with(versions: Versions, version: Version) -> str:
+def began_with(versions: Versions, version: Version, at_once: int) -> str:
     """Describe the version that a fault came with: it fails from its start, and far more often."""
     new = versions.get(version)
-    if new is None or new.missed < _NEVER:
+    if new is None or new.missed < _NEVER or new.missed_at[-1] - new.first_missed <= at_once:
         return ""
     share = new.missed / (new.missed + new.whole)
     is_early = 4 * (new.first_missed - new.first) <= new.last - new.first

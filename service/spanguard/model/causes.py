@@ -35,8 +35,8 @@ FILTERED: Final = Cause(
 NOT_INSTRUMENTED: Final = Cause(
     "not_instrumented",
     "application",
-    "Wrap the tool in an `execute_tool` span that carries `gen_ai.tool.call.id`, or exempt it if "
-    "it is meant to have none.",
+    "Wrap the tool in an `execute_tool` span that carries `gen_ai.tool.call.id`, and end it. "
+    "Exempt it if it is meant to have none.",
 )
 REGRESSION: Final = Cause(
     "regression", "application", "Roll that version back, or find what it changed about tracing."
@@ -61,7 +61,8 @@ SPLIT_ROUTING: Final = Cause(
 UNKNOWN: Final = Cause(
     "unknown",
     "",
-    "Add `spanguard.sdk.ManifestProcessor` to the application. It shows whether the span was made.",
+    "Check the drop counters of the SDK and each Collector. If the application has no "
+    "`spanguard.sdk.ManifestProcessor`, add it: it shows whether the span was made.",
 )
 
 CAUSES: Final = {
