@@ -62,6 +62,13 @@ def test_a_turn_without_a_tool_span_is_not_ok():
     assert verdicts(sent(made(run))) == ["content_off"]
 
 
+@pytest.mark.parametrize("others", [[], [tool(305, 400, "c0")]], ids=["alone", "after another"])
+def test_a_run_whose_tool_span_is_in_another_trace_is_not_ok(others):
+    astray = tool(401 if others else 301, 504, "c1")
+    run = agent(0, 900, chat(5, 300, calls=["c1"], **BLIND), *others, chat(505, 895, **BLIND))
+    assert verdicts(sent(made(run, astray))) == ["content_off"]
+
+
 @pytest.mark.parametrize("content", [True, False])
 @pytest.mark.parametrize(
     ("name", "kind", "times"),

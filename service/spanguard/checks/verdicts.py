@@ -41,6 +41,7 @@ def judge_run(context: CheckContext, calls: RunCalls, explain: bool) -> None:
         found = (search := search_of(context)).find(pause)
         if found and found.by != "link" and not context.lookups.incomplete_reason:
             search.claim(pause, found.span, "orphaned")
+            calls.is_listed = False
     if calls.left_over or calls.has_approved:
         spare_spans.offer_foreign_tools(context, calls)
     if verdict.toolless and not run.headless:
@@ -90,7 +91,7 @@ def _why_unseen(context: CheckContext, calls: RunCalls) -> str:
         # A version that has no inner spans at all counts the tokens further out.
         if any(t.tokens for t in turns):
             return "no_model_spans"
-    if calls.is_listed and not verdict.unconfirmed:
+    if calls.is_listed and not (verdict.unconfirmed or verdict.detached):
         verdict.reason = ""
     if verdict.reason == "content_off":
         is_on = any(t.output or t.traits & PROMPT_ONLY for t in turns)
