@@ -51,6 +51,22 @@ def prompt(text="Hello"):
     return {"gen_ai.input.messages": json.dumps([{"role": "user", "content": text}])}
 
 
+CALL = "call_Jx3kQ9vT2mZ8pL5wRb7YcD1f"
+BEFORE_A_LOST_ANSWER = {
+    "a retry": [chat(5, 300, calls=[CALL]), tool(305, 309, CALL), tool(310, 500, CALL)],
+    "plain steps": [
+        span("step", 4, 501, chat(5, 300, calls=[CALL]), tool(305, 500, CALL)),
+        span("step", 502, 899),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", BEFORE_A_LOST_ANSWER)
+def test_a_run_that_lost_its_last_model_span_is_not_ok(name):
+    (report,) = reports(trace(agent(0, 900, *BEFORE_A_LOST_ANSWER[name])))
+    assert [verdict.reason for verdict in report.verdicts] == ["room_for_a_turn"]
+
+
 REASONS = {
     "call_unconfirmed": agent(0, 900, chat(5, 300, calls=["c1"])),
     "maybe_resumed": agent(0, 900, tool(305, 500), chat(505, 895, gets=["c1", "c2"])),

@@ -118,9 +118,17 @@ class _Search:
         # A model call takes time, so a much shorter stretch than its quickest cannot hide one.
         self._quickest = quickest = min(turn.span.end - turn.span.start for turn in turns)
         self._long_enough = max(context.policy.min_tool_time, min(quickest // 10, 250 * MS))
-        self._left_over = {tool.id for tool in calls.left_over}
-        work = run.tools + run.subrun_spans + context.tree.plain_work(run)
-        self._work = sorted(work, key=by_start)
+        # A further attempt at a declared call is no sign of another turn.
+        self._left_over = {
+            tool.id
+            for tool in calls.left_over
+            if not (is_unique(tool.call_id) and tool.call_id in context.declared_ids)
+        }
+        # An empty span like those that hold the other turns may have held one too.
+        spans = context.tree.spans
+        holders = {spans[t.span.parent].name for t in turns if t.span.parent in spans}
+        plain = [span for span in context.tree.plain_work(run) if span.name not in holders]
+        self._work = sorted(run.tools + run.subrun_spans + plain, key=by_start)
         self._next = 0
         self._steps: list[SpanSummary] | None = None
 
