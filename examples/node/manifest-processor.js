@@ -1,4 +1,4 @@
-// Writes spanguard's manifest in Node, for spans that follow OpenTelemetry's GenAI conventions.
+// Writes spanguard's manifest with Node's SDK 2, for spans in OpenTelemetry's GenAI conventions.
 //
 //   new NodeTracerProvider({ spanProcessors: [new ManifestProcessor(), yourBatchProcessor] });
 
@@ -15,6 +15,8 @@ const field = (text) => encodeURIComponent(String(text ?? "").slice(0, 200).toWe
 
 class ManifestProcessor {
   #open = new Map();
+  // By span context, for a child that starts after its parent has ended.
+  #ended = new WeakMap();
   #maxLength;
 
   /** Pass the provider's `attributeValueLengthLimit`, if it has one. */
@@ -26,7 +28,8 @@ class ManifestProcessor {
     // Spans that are never ended would otherwise leak.
     if (this.#open.size >= MAX_OPEN) this.#open.clear();
     const parent = span.parentSpanContext;
-    const above = parent && !parent.isRemote ? this.#open.get(parent.spanId) : undefined;
+    const isLocal = parent && !parent.isRemote;
+    const above = isLocal ? (this.#open.get(parent.spanId) ?? this.#ended.get(parent)) : undefined;
     this.#open.set(span.spanContext().spanId, { span, above, rows: [], holdsListed: false });
   }
 
@@ -34,6 +37,7 @@ class ManifestProcessor {
     const { spanId, traceFlags } = span.spanContext();
     const node = this.#open.get(spanId);
     this.#open.delete(spanId);
+    this.#ended.set(span.spanContext(), node);
     const operation = operationOf(span);
     const letter = LETTERS[operation] ?? (node?.holdsListed && ABOVE[operation ?? ""]);
     if (!node?.above || !(letter || node.holdsListed)) return;
@@ -52,7 +56,7 @@ class ManifestProcessor {
     holder.rows.push(`${[letter, spanId, parent, ...times, ...names].join(",")};`);
     const ending = holder.rows.length > MAX_ENTRIES ? "+" : ".";
     const text = `1;${holder.rows.slice(0, MAX_ENTRIES).join("")}${ending}`;
-    // This SDK drops a new attribute when a span is full, so the application's own are safe.
+    // This SDK drops a new attribute when a span is full, so none of the application's is evicted.
     const fits = text.length <= this.#maxLength;
     holder.span.setAttribute(KEY, fits ? text : text.match(RegExp(`.{1,${this.#maxLength}}`, "g")));
   }

@@ -55,7 +55,7 @@ def test_every_dropped_span_is_an_error_and_every_other_run_is_ok(hop, framework
 def test_the_processor_for_node(hop, limit):
     processor = REPOSITORY / "examples/node/manifest-processor.js"
     lost = node("manifest.js", processor, hop.url("http/protobuf") + "/v1/traces", *limit).strip()
-    (finding,) = findings(hop, 2)
+    (finding,) = findings(hop, 3)
     assert (finding["cause"], finding["tool"], finding["call_id"]) == ("dropped", "né,1", "a;b")
     assert finding["evidence"]["missing_span_id"] == lost
-    assert hop.metric("spanguard_runs_total", verdict="ok") == 1
+    assert hop.metric("spanguard_runs_total", verdict="ok") == 2

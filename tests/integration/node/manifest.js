@@ -1,5 +1,6 @@
-// node manifest.js PROCESSOR URL [LIMIT]: exports two runs without content. The second loses its
-// tool span and the plain span above it. Prints the id of that tool span.
+// node manifest.js PROCESSOR URL [LIMIT]: exports three runs without content. The second loses its
+// tool span and the plain span above it. Prints the id of that tool span. In the third, the tool's
+// parent is a model span that has ended.
 const { context, trace } = require("@opentelemetry/api");
 const { OTLPTraceExporter } = require("@opentelemetry/exporter-trace-otlp-proto");
 const { BasicTracerProvider, BatchSpanProcessor } = require("@opentelemetry/sdk-trace-base");
@@ -35,4 +36,10 @@ for (const lossy of [false, true]) {
   start("chat", agent, { "gen_ai.response.finish_reasons": ["stop"] }).end();
   agent.end();
 }
+const agent = start("invoke_agent", undefined, { "gen_ai.agent.name": "planner" });
+const asks = start("chat", agent, { "gen_ai.response.finish_reasons": ["tool_calls"] });
+asks.end();
+start("execute_tool", asks, { "gen_ai.tool.name": "search" }).end();
+start("chat", agent, { "gen_ai.response.finish_reasons": ["stop"] }).end();
+agent.end();
 provider.shutdown().then(() => console.log(dropped[0].spanContext().spanId));
