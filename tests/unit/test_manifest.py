@@ -10,17 +10,17 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from spanguard.model import manifest
-from spanguard.sdk import ManifestProcessor
+from spanguard.sdk import Description, ManifestProcessor, Policy
 from tests.support.rig import Rig, findings, reports
 from tests.support.shapes import EPOCH, agent, chat, request, span, tool, trace
 
 BLIND = {"content": False}
 
 
-def made(*tops, **limits):
+def made(*tops, policy=None, **limits):
     """Play shapes through the real SDK."""
     provider, exporter = TracerProvider(span_limits=SpanLimits(**limits)), InMemorySpanExporter()
-    provider.add_span_processor(ManifestProcessor())
+    provider.add_span_processor(ManifestProcessor(policy))
     provider.add_span_processor(SimpleSpanProcessor(exporter))
 
     def play(shape, parent):
@@ -114,6 +114,16 @@ def test_a_manifest_says_nothing_of_a_tool_that_its_processor_does_not_know():
     spans = made(one_run(wrap=lambda _: span("search", 305, 500)))
     again = made(one_run(wrap=lambda _: span("search", 305, 500)))
     assert [f.cause for f in findings(sent(spans), sent(again, "search")) if f.cause] == ["unknown"]
+
+
+def test_in_house_spans_are_listed_once_described():
+    action = span("act", 305, 500)
+    action.attributes["acme.kind"] = "action"
+    described = {"role": "acme.kind", "roles": {"action": "tool"}}
+    spans = made(
+        one_run(wrap=lambda _: action), policy=Policy(dialects=(Description(**described),))
+    )
+    assert [f.cause for f in findings(sent(spans, "act"), dialects=[described])] == ["dropped"]
 
 
 def test_plain_spans_may_be_filtered_out():

@@ -4,7 +4,8 @@ from typing import Final
 
 REASONS: Final = {
     "content_off": "Turn on message capture, in most stacks with "
-    "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT.",
+    "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT. Without it, "
+    "`spanguard.sdk.ManifestProcessor` proves losses.",
     "content_cut": "Raise or unset OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT.",
     "no_output": "Messages are on, yet a model span has no answer. End a streamed span only "
     "once the stream is consumed.",

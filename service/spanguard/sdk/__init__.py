@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from spanguard.model.findings import Finding
-    from spanguard.model.policy import Policy
+    from spanguard.model.policy import Description, Policy
     from spanguard.model.rules import Rule
     from spanguard.sdk.errors import AgentSpanInvariantError, ToolSpanLossError
     from spanguard.sdk.manifest import ManifestProcessor
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AgentRun",
     "AgentSpanInvariantError",
+    "Description",
     "Finding",
     "ManifestProcessor",
     "Policy",
@@ -30,6 +31,7 @@ __all__ = [
 _MODULES = {
     "AgentRun": "sdk.run",
     "AgentSpanInvariantError": "sdk.errors",
+    "Description": "model.policy",
     "Finding": "model.findings",
     "ManifestProcessor": "sdk.manifest",
     "Policy": "model.policy",
