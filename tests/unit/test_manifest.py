@@ -10,17 +10,17 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from spanguard.model import manifest
-from spanguard.sdk import ManifestProcessor
+from spanguard.sdk import Description, ManifestProcessor, Policy
 from tests.support.rig import Rig, findings, reports
 from tests.support.shapes import EPOCH, agent, chat, request, span, tool, trace
 
 BLIND = {"content": False}
 
 
-def made(*tops, **limits):
+def made(*tops, policy=None, **limits):
     """Play shapes through the real SDK."""
     provider, exporter = TracerProvider(span_limits=SpanLimits(**limits)), InMemorySpanExporter()
-    provider.add_span_processor(ManifestProcessor())
+    provider.add_span_processor(ManifestProcessor(policy))
     provider.add_span_processor(SimpleSpanProcessor(exporter))
 
     def play(shape, parent):
@@ -62,6 +62,13 @@ def test_a_turn_without_a_tool_span_is_not_ok():
     assert verdicts(sent(made(run))) == ["content_off"]
 
 
+@pytest.mark.parametrize("others", [[], [tool(305, 400, "c0")]], ids=["alone", "after another"])
+def test_a_run_whose_tool_span_is_in_another_trace_is_not_ok(others):
+    astray = tool(401 if others else 301, 504, "c1")
+    run = agent(0, 900, chat(5, 300, calls=["c1"], **BLIND), *others, chat(505, 895, **BLIND))
+    assert verdicts(sent(made(run, astray))) == ["content_off"]
+
+
 @pytest.mark.parametrize("content", [True, False])
 @pytest.mark.parametrize(
     ("name", "kind", "times"),
@@ -84,6 +91,39 @@ def test_a_trace_whose_every_genai_span_is_dropped():
 def test_a_call_that_ran_and_is_not_listed_is_not_instrumented():
     (finding,) = findings(sent(made(one_run(wrap=lambda _: span("work", 305, 500)))))
     assert (finding.kind, finding.cause) == ("tool_span_lost", "not_instrumented")
+
+
+def untraced(*below):
+    return made(one_run(wrap=lambda _: span("work", 305, 500, *below)))
+
+
+def test_the_child_of_a_filtered_plain_span_does_not_outweigh_the_manifest():
+    (finding,) = findings(sent(untraced(span("GET", 310, 490)), "work"))
+    assert finding.cause == "unknown"
+
+
+def test_a_span_that_lost_its_context_and_was_not_sampled():
+    found = findings(sent(made(tool(10**6, 10**6 + 95, "c9"))), sent(untraced()))
+    assert {f.kind: f.cause for f in found} == {
+        "tool_span_orphaned": "context_lost",
+        "tool_span_lost": "context_lost",
+    }
+
+
+def test_a_manifest_says_nothing_of_a_tool_that_its_processor_does_not_know():
+    spans = made(one_run(wrap=lambda _: span("search", 305, 500)))
+    again = made(one_run(wrap=lambda _: span("search", 305, 500)))
+    assert [f.cause for f in findings(sent(spans), sent(again, "search")) if f.cause] == ["unknown"]
+
+
+def test_in_house_spans_are_listed_once_described():
+    action = span("act", 305, 500)
+    action.attributes["acme.kind"] = "action"
+    described = {"role": "acme.kind", "roles": {"action": "tool"}}
+    spans = made(
+        one_run(wrap=lambda _: action), policy=Policy(dialects=(Description(**described),))
+    )
+    assert [f.cause for f in findings(sent(spans, "act"), dialects=[described])] == ["dropped"]
 
 
 def test_plain_spans_may_be_filtered_out():
