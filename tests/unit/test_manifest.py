@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from opentelemetry import propagate
 from opentelemetry import trace as api
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
@@ -18,13 +19,16 @@ BLIND = {"content": False}
 
 
 def made(*tops, policy=None, **limits):
-    """Play shapes through the real SDK."""
+    """Play shapes through the real SDK. One named `consume` has a remote parent."""
     provider, exporter = TracerProvider(span_limits=SpanLimits(**limits)), InMemorySpanExporter()
     provider.add_span_processor(ManifestProcessor(policy))
     provider.add_span_processor(SimpleSpanProcessor(exporter))
 
     def play(shape, parent):
         start, end = (EPOCH + round(at * 10**6) for at in (shape.start, shape.end))
+        if shape.name == "consume":
+            propagate.inject(headers := {}, parent)
+            parent = propagate.extract(headers)
         own = provider.get_tracer(shape.scope).start_span(
             shape.name, parent, attributes=shape.attributes, start_time=start
         )
@@ -114,6 +118,12 @@ def test_a_manifest_says_nothing_of_a_tool_that_its_processor_does_not_know():
     spans = made(one_run(wrap=lambda _: span("search", 305, 500)))
     again = made(one_run(wrap=lambda _: span("search", 305, 500)))
     assert [f.cause for f in findings(sent(spans), sent(again, "search")) if f.cause] == ["unknown"]
+
+
+def test_a_runs_manifest_says_nothing_of_a_tool_beyond_a_remote_parent():
+    whole, cut = (made(one_run(wrap=lambda call: span("consume", 304, 501, call))) for _ in "ab")
+    found = findings(sent(whole), sent(cut, "consume", "execute_tool search"))
+    assert [f.cause for f in found if f.cause] == ["unknown"]
 
 
 def test_in_house_spans_are_listed_once_described():
@@ -253,6 +263,20 @@ def test_a_span_that_outlives_its_parent_is_listed_further_up():
     step.end()
     tracer.start_span("t", api.set_span_in_context(step), attributes=tool(0, 0).attributes).end()
     assert [entry.tool for entry in manifest.entries(root.attributes[manifest.KEY])] == ["search"]
+
+
+def test_a_span_under_an_ended_parent_finds_its_run_among_many_open_ones():
+    provider = TracerProvider()
+    provider.add_span_processor(processor := ManifestProcessor())
+    tracer = provider.get_tracer("app")
+    inside = api.set_span_in_context(root := tracer.start_span("root"))
+    (asks := tracer.start_span("m", inside, attributes=chat(0, 0).attributes)).end()
+    others = [tracer.start_span("request") for _ in range(1000)]
+    tracer.start_span("t", api.set_span_in_context(asks), attributes=tool(0, 0).attributes).end()
+    assert [e.tool for e in manifest.entries(root.attributes[manifest.KEY])] == ["", "search"]
+    for one in (root, *others):
+        one.end()
+    assert processor._open == processor._manifests == processor._outermost == {}
 
 
 def test_threads_lose_no_entry():

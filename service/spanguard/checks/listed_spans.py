@@ -32,14 +32,14 @@ _SUBJECTS = {MODEL: "A model call", STEP: "A whole run"}
 
 class Listing:
     def __init__(self, spans: Spans, holders: list[SpanSummary]) -> None:
-        # The ids in manifests that are complete.
-        self._listed: set[bytes] = set()
+        # The ids in manifests that are complete, each with the id of the manifest's span.
+        self._listed: dict[bytes, bytes] = {}
         # Each stand-in, with the span whose manifest lists it.
         self.absent: dict[bytes, tuple[SpanSummary, SpanSummary]] = {}
         for holder in sorted(holders, key=lambda span: span.id):
             ids = manifest.listed_ids(holder.manifest)
             if holder.manifest.endswith(manifest.COMPLETE):
-                self._listed.update(ids)
+                self._listed |= dict.fromkeys(ids, holder.id)
             if not all(map(spans.__contains__, ids)):
                 self.absent |= {span.id: (span, holder) for span in _stand_ins(holder, spans)}
         for span in spans.values() if self.absent else ():
@@ -62,8 +62,9 @@ class Listing:
         unlisted = [span for span in made if span.id not in self._listed]
         if len(unlisted) == len(made):
             return False
-        # Another process or provider made these, or the processor took them for plain spans.
-        tools = (span.label for span in unlisted if span.role == TOOL)
+        # These were made beyond a remote parent or by another provider, or taken for plain spans.
+        own = {self._listed.get(span.id) for span in run.models} - {None}
+        tools = (s.label for s in made if s.role == TOOL and self._listed.get(s.id) not in own)
         context.report.shown.update((origin.service, unlistable_tool(tool)) for tool in tools)
         return all(span.origin.process != origin.process for span in unlisted)
 

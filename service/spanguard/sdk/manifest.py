@@ -42,6 +42,8 @@ class ManifestProcessor(SpanProcessor):
         self._open: dict[int, ref[Span]] = {}
         # For each open span with a listed span below it, the manifest that lists its children.
         self._manifests: dict[int, _Manifest] = {}
+        # For each trace, the outermost open span with a manifest.
+        self._outermost: dict[int, ref[Span]] = {}
         # The SDK does not tell its limits, so each is learnt from the first write that nears it:
         # how many attributes leave room for one more, and how long a value may be.
         self._known_room, self._max_count = -1, 2**31
@@ -51,7 +53,7 @@ class ManifestProcessor(SpanProcessor):
 
     def on_start(self, span: Any, parent_context: Context | None = None) -> None:
         if len(self._open) >= MAX_OPEN:
-            self._open, self._manifests = {}, {}
+            self._open, self._manifests, self._outermost = {}, {}, {}
         self._open[span.context.span_id] = ref(span)
 
     def on_end(self, span: ReadableSpan) -> None:
@@ -62,9 +64,11 @@ class ManifestProcessor(SpanProcessor):
 
     def _note(self, span: Any) -> None:
         own = (context := span.context).span_id
-        self._open.pop(own, None)
+        was_open = self._open.pop(own, None)
         if (below := self._manifests.pop(own, None)) is not None and below.span_id == own:
             below.span = None
+            if was_open and self._outermost.get(context.trace_id) is was_open:
+                del self._outermost[context.trace_id]
             if span.dropped_attributes and len(self._crowded) < _MAX_CROWDED:
                 self._crowded.add(span.name)
         if (parent := span.parent) is None:
@@ -114,6 +118,7 @@ class ManifestProcessor(SpanProcessor):
         if found is None or self._roles.of(span)[0] == AGENT:
             carrier = span if span.name not in self._crowded and self._make_room(span) else None
             found = _Manifest(carrier, own, span.start_time, [f"{VERSION};"])
+            self._outermost.setdefault(context.trace_id, ref(span))
             # Two threads may get here at once, and only the first one's is kept.
             return self._manifests.setdefault(own, found)
         self._manifests[own] = found
@@ -121,6 +126,8 @@ class ManifestProcessor(SpanProcessor):
 
     def _oldest_open(self, trace_id: int) -> Span | None:
         """Stand in for a parent that has ended before its child."""
+        if (outermost := self._outermost.get(trace_id)) and (known := outermost()):
+            return known
         latest = list(islice(reversed(self._open.values()), _MAX_SEARCHED))
         spans: Iterable[Any] = filter(None, (span() for span in reversed(latest)))
         return next((span for span in spans if span.context.trace_id == trace_id), None)
