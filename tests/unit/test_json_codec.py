@@ -152,6 +152,11 @@ def test_what_is_not_otlp_is_malformed(span):
         to_protobuf(TRACES, around(span))
 
 
+def test_a_bad_span_among_good_ones_is_named_by_its_place():
+    with pytest.raises(Malformed, match=r"scopeSpans\[0\]\.spans\[1\]\.name"):
+        to_protobuf(TRACES, around('{"name":"a"},{"name":5},{"name":"c"}'))
+
+
 def test_keys_from_before_scopes_and_a_byte_order_mark_are_read():
     old = b'{"resourceSpans":[{"instrumentationLibrarySpans":[{"spans":[{"name":"a"}]}]}]}'
     assert to_protobuf(TRACES, b"\xef\xbb\xbf" + old) == to_protobuf(TRACES, around('{"name":"a"}'))

@@ -16,6 +16,7 @@ from typing import Any, Final
 import msgspec
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto
+from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans, Span
 
 from spanguard.otlp.errors import Malformed, TooLarge
 from spanguard.otlp.signals import TRACES, Signal
@@ -83,14 +84,35 @@ def _shape(descriptor: Any, made: dict[str, Any]) -> Any:
     return shape
 
 
+def _decoder_of(shape: Any) -> Callable[[bytes], Any]:
+    return msgspec.json.Decoder(shape, strict=False, dec_hook=_read_id).decode
+
+
 @cache
-def _decoder(signal: Signal) -> msgspec.json.Decoder[Any]:
-    shape = _shape(signal.request.DESCRIPTOR, {})
-    return msgspec.json.Decoder(shape, strict=False, dec_hook=_read_id)
+def _decoder(signal: Signal, span_by_span: bool) -> Callable[[bytes], Any]:
+    """A span that is decoded just as it is built stays in the CPU's cache.
+
+    An error then lacks the span's place in the request, so the last attempt decodes all at once.
+    """
+    shapes: dict[str, Any] = {}
+    request = _shape(signal.request.DESCRIPTOR, shapes)
+    if not span_by_span:
+        return _decoder_of(request)
+    shapes[ScopeSpans.DESCRIPTOR.full_name].__annotations__["spans"] = list[msgspec.Raw]
+    outline, span = _decoder_of(request), _decoder_of(shapes[Span.DESCRIPTOR.full_name])
+
+    def decode(body: bytes) -> Any:
+        document = outline(body)
+        for resource in document.get("resourceSpans") or ():
+            for scope in resource.get("scopeSpans") or ():
+                scope["spans"] = map(span, scope.get("spans", ()))
+        return document
+
+    return decode
 
 
-def _convert(signal: Signal, body: bytes) -> bytes:
-    message = variant(signal.request, _use_json_name)(**_decoder(signal).decode(body))
+def _convert(signal: Signal, body: bytes, *, span_by_span: bool = False) -> bytes:
+    message = variant(signal.request, _use_json_name)(**_decoder(signal, span_by_span)(body))
     return bytes(message.SerializeToString())
 
 
@@ -118,7 +140,7 @@ def to_protobuf(signal: Signal, body: bytes) -> tuple[bytes, bool]:
             "send smaller batches, or protobuf"
         )
     try:
-        return _convert(signal, body), False
+        return _convert(signal, body, span_by_span=signal is TRACES), False
     except _ERRORS:
         pass
     text = body.decode("utf-8-sig", "replace")
