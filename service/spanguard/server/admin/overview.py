@@ -155,7 +155,7 @@ def agent_fields(detail: AgentDetail) -> dict[str, Any]:
         **sums(detail.figures),
         "owner": owner_labels(detail.who.owner),
         "standing": detail.standing,
-        "last_run": round(detail.total.get("last_run", 0) * SECOND) or None,
+        "last_run": detail.total.get("last_run", 0) * SECOND or None,
         "inconclusive_reasons": under("runs/inconclusive/"),
         "calls": {name: detail.total.get(name, 0) for name in OUTCOMES},
         "resolved_calls": detail.total.get("undone/missing", 0),
