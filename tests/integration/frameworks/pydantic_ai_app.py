@@ -45,9 +45,17 @@ async def timeout() -> None:
 
 
 async def overflow() -> None:
-    """Runs at once end more spans than the exporter's queue holds."""
-    for _ in range(8):
-        await asyncio.gather(*(healthy() for _ in range(6)))
+    """Users at different points of their runs end more spans than the exporter's queue holds."""
+
+    async def user(number: int) -> None:
+        await asyncio.sleep(number * 0.03)
+        for _ in range(8):
+            await healthy()
+
+    await asyncio.gather(*map(user, range(6)))
+    # The process outlives the burst.
+    await asyncio.sleep(1.5)
+    await healthy()
 
 
 def fatal_weather(city: str) -> str:
@@ -63,7 +71,7 @@ async def killed() -> None:
 
 class SlowExporter(OTLPSpanExporter):
     def export(self, spans):
-        time.sleep(0.1)
+        time.sleep(0.2)
         return super().export(spans)
 
 
