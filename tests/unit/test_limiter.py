@@ -111,7 +111,7 @@ def test_a_volume_that_is_smaller_than_the_limit_is_the_limit(hop, monkeypatch):
     taken, peak = fill(rig, limiter, 100_000)
     assert (taken > 20, peak <= 4 * MIB) == (True, True)
     with pytest.raises(Unavailable, match="the volume is full"):
-        offer(rig, limiter, heavy(500_000))
+        offer(rig, limiter, heavy(200_000))
 
 
 @pytest.mark.parametrize(
